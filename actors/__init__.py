@@ -1,0 +1,1 @@
+"""Environments, the renderer, rollouts and evaluation."""

@@ -1,0 +1,1 @@
+"""What both sides share: settings, the schedule, seeding and the policy network."""

@@ -1,0 +1,1 @@
+"""Algorithms, augmentation, trimming, the ring and checkpoints."""
