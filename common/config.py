@@ -1,0 +1,210 @@
+"""Every setting, once: these models give the flags, `--help` and `config.toml`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, model_validator
+
+from pixelfleet.common.errors import UsageError, unknown
+
+Precision = Literal["float32", "bfloat16"]
+
+
+class _Settings(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, hide_input_in_errors=True
+    )
+
+
+class Experiment(_Settings):
+    """The settings that decide a run's result. The defaults written here are DrQ's; presets change them."""
+
+    task: str = "cartpole_swingup"
+    """A dm_control.suite task as domain_name."""
+    preset: Literal["compact", "drq", "rad", "qtrim", "drqv2"] = "drq"
+    """The method that gives the other settings their defaults: drq on a GPU, compact on a CPU."""
+    seed: int = Field(1, ge=0, lt=2**63)
+    """Every random draw derives from this."""
+    frames: int = Field(100_000, ge=1)
+    """The budget, in simulator steps."""
+
+    renderer: Literal["auto", "raycast", "mujoco"] = "auto"
+    """Who draws the images; auto is raycast wherever it can draw the scene."""
+    camera: int = Field(0, ge=0)
+    """The index of the model's camera."""
+    action_repeat: int = Field(2, ge=1, le=1000)
+    """Frames per step."""
+    image_size: int = Field(84, ge=8, le=384)
+    """The side of the picture that the network sees."""
+    stack: int = Field(3, ge=1, le=16)
+    """Images per observation."""
+
+    actors: int = Field(2, ge=1, le=1024)
+    """The number of actors."""
+    envs_per_actor: int = Field(2, ge=1, le=256)
+    """Environments that an actor steps with one policy call."""
+    chunk_steps: int = Field(25, ge=1, le=10_000)
+    """Steps per environment and round."""
+    lag: int = Field(1, ge=0, le=100)
+    """How many rounds actors run ahead of the learner."""
+    random_steps: int = Field(1000, ge=0)
+    """Steps of uniform actions before the first update."""
+    updates_per_step: float = Field(1.0, ge=0, le=1000)
+    """The update ratio."""
+    replay_steps: int = Field(100_000, ge=1)
+    """The replay window, rounded up to whole rounds."""
+
+    augment: Literal["shift", "translate", "crop", "none"] = "shift"
+    """The augmentation."""
+    margin: int = Field(4, ge=0, le=48)
+    """How many pixels a view can move each way; by default the papers' share of the image."""
+    target_views: int = Field(2, ge=1, le=16)
+    """DrQ's K: views of the next observation that the target averages."""
+    critic_views: int = Field(2, ge=1, le=16)
+    """DrQ's M: views of the observation that the critic's loss averages."""
+
+    trim: Literal["off", "soft", "hard"] = "off"
+    """Q-value trimming: soft on one update per period, hard on all."""
+    trim_low: float = Field(0.25, ge=0, lt=1)
+    """The share of a batch trimmed for its low Q-values."""
+    trim_high: float = Field(0.25, ge=0, lt=1)
+    """The share of a batch trimmed for its high Q-values."""
+    trim_period: int = Field(2, ge=1)
+    """Soft trimming's period, in updates."""
+    trim_phase: int = Field(0, ge=0)
+    """Soft trimming trims update n, counted from 1, if n modulo the period is this."""
+    trimmed: Literal["plain", "drop"] = "plain"
+    """Whether trimmed samples stay in the loss unaugmented, or leave it."""
+
+    algorithm: Literal["sac", "ddpg"] = "sac"
+    """Soft actor-critic, or DrQ-v2's DDPG with scheduled noise."""
+    batch_size: int = Field(512, ge=1, le=65_536)
+    """Samples per update."""
+    n_step: int = Field(1, ge=1, le=100)
+    """Steps of reward in a target."""
+    discount: float = Field(0.99, ge=0, le=1)
+    """The discount per step."""
+    learning_rate: float = Field(1e-3, gt=0)
+    """Adam's rate for the encoder, critics and actor."""
+    actor_period: int = Field(2, ge=1)
+    """The actor moves on update 1, and then once in this many."""
+    actor_features: Literal["fresh", "reused"] = "fresh"
+    """Whether the actor encodes again after the critic's step, or reuses that step's features."""
+    target_period: int = Field(2, ge=1)
+    """The target moves on update 1, and then once in this many."""
+    target_rate: float = Field(0.01, gt=0, le=1)
+    """How far the target's Q-functions move towards the critic's."""
+    encoder_target_rate: float = Field(0.01, gt=0, le=1)
+    """The same for its convolutions and projection; by default the target rate, except in rad and qtrim."""
+    target_convolutions: Literal["own", "shared"] = "own"
+    """Whether the target has a slow copy of the convolutions."""
+    initial_temperature: float = Field(0.1, gt=0)
+    """SAC's first temperature."""
+    temperature_learning_rate: float = Field(1e-3, gt=0)
+    """Adam's rate for SAC's temperature."""
+    temperature_beta1: float = Field(0.9, ge=0, lt=1)
+    """Adam's first momentum for SAC's temperature."""
+    noise_start: float = Field(1.0, ge=0)
+    """DDPG's first exploration noise."""
+    noise_end: float = Field(0.1, ge=0)
+    """DDPG's last exploration noise."""
+    noise_steps: int = Field(500_000, ge=1)
+    """Steps over which DDPG's noise falls."""
+    noise_clip: float = Field(0.3, ge=0)
+    """The bound on DDPG's noise in updates."""
+
+    conv_strides: tuple[Literal[1, 2, 3], ...] = Field((2, 1, 1, 1), min_length=1)
+    """The stride of each 3x3 convolution."""
+    conv_channels: int = Field(32, ge=1, le=1024)
+    """Channels of each convolution."""
+    conv_init: Literal["orthogonal", "delta"] = "orthogonal"
+    """Orthogonal or delta-orthogonal first weights."""
+    pixel_offset: float = 0.0
+    """The encoder reads (pixel - offset) / scale."""
+    pixel_scale: float = Field(255.0, gt=0)
+    """See the pixel offset."""
+    features: int = Field(50, ge=2, le=8192)
+    """The width of the projections."""
+    feature_activation: Literal["tanh", "none"] = "tanh"
+    """What follows a projection's LayerNorm."""
+    hidden: int = Field(1024, ge=2, le=8192)
+    """The width of the MLPs' two layers."""
+    hidden_norm: Literal["layer", "none"] = "none"
+    """Whether the MLPs use LayerNorm."""
+
+    precision: Precision = "float32"
+    """The learner's convolutions and matrix products; bfloat16 where its device has it."""
+    acting_precision: Precision = "float32"
+    """The same for actors; bfloat16 where this machine's processor has it."""
+    threads: int = Field(1, ge=1, le=1024)
+    """The learner's CPU threads; by default the cores that the actors leave."""
+
+    eval_every: int = Field(10_000, ge=1)
+    """Frames between evaluations."""
+    eval_episodes: int = Field(10, ge=1, le=1000)
+    """Episodes per evaluation."""
+
+    @property
+    def envs(self) -> int:
+        return self.actors * self.envs_per_actor
+
+    @property
+    def encoded_size(self) -> int:
+        """The side of the last convolution's output."""
+        side = self.image_size
+        for stride in self.conv_strides:
+            side = (side - 3) // stride + 1
+        return side
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.encoded_size < 1:
+            raise ValueError(f"image_size {self.image_size} is too small for conv_strides {self.conv_strides}")
+        if 2 * self.margin >= self.image_size:
+            raise ValueError(f"margin {self.margin} must be under half of image_size {self.image_size}")
+        if self.trim_low + self.trim_high >= 1:
+            raise ValueError("trim_low and trim_high leave no sample to augment; their sum must be under 1")
+        if self.trim_phase >= self.trim_period:
+            raise ValueError(f"trim_phase must be under trim_period, {self.trim_period}")
+        if self.replay_steps < self.n_step * self.envs:
+            raise ValueError(f"replay_steps must hold n_step steps of each environment, {self.n_step * self.envs}")
+        return self
+
+
+class Placement(_Settings):
+    """The settings that only say where and how a run is carried out."""
+
+    run_dir: Path | None = None
+    """The run folder, by default a new one under runs/. Name one that holds a run to resume it."""
+    runtime: Literal["auto", "ray", "inline"] = "auto"
+    """Ray actors and Redis, or one process; auto is ray wherever there is a Redis server."""
+    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    """The learner's device: auto, cpu, cuda or cuda:N."""
+    redis_url: SecretStr | None = None
+    """An existing Redis to use; the variable PIXELFLEET_REDIS_URL keeps its password out of the command."""
+    wandb: Literal["auto", "offline", "off"] = "auto"
+    """W&B logging; auto is online when logged in, else offline."""
+    log_every: int = Field(1000, ge=1)
+    """Frames between rows of training metrics."""
+    checkpoint_seconds: float = Field(120, ge=0)
+    """Seconds between checkpoints."""
+
+
+Settings = TypeVar("Settings", bound=_Settings)
+
+
+def parse(model: type[Settings], values: Mapping[str, Any]) -> Settings:
+    """Validates `values`, and words the first fault as one line."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+    if not fault["loc"]:
+        raise UsageError(fault["msg"].removeprefix("Value error, "))
+    name = str(fault["loc"][0])
+    if fault["type"] == "extra_forbidden":
+        raise unknown("setting", name, [*Experiment.model_fields, *Placement.model_fields])
+    if fault["type"] == "literal_error" and isinstance(values[name], str):
+        raise unknown(name, values[name], get_args(model.model_fields[name].annotation))
+    raise UsageError(f"{name} {values[name]!r}: {fault['msg']}")

@@ -1,0 +1,47 @@
+"""What this machine can do."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from pixelfleet.common.config import Precision
+from pixelfleet.common.errors import UsageError
+
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def find_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    device = torch.device(name)
+    if device.type == "cpu":
+        return device
+    if (device.index or 0) >= torch.cuda.device_count():
+        raise UsageError(f"device {name!r} is not there: torch {torch.__version__} sees {torch.cuda.device_count()} GPUs")
+    return torch.device("cuda", device.index or 0)
+
+
+def fastest_precision(device: torch.device) -> Precision:
+    """bfloat16 only where it is native; emulated, it is slower than float32."""
+    if device.type == "cuda":
+        native = torch.cuda.get_device_capability(device) >= (8, 0)
+    else:
+        native = torch.cpu._is_avx512_bf16_supported()
+    return "bfloat16" if native else "float32"
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """The number of threads decides the order of sums, and so the bits of a result."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,82 @@
+"""A policy that acts, and the safetensors file that describes one."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from pixelfleet.common import distributions
+from pixelfleet.common.config import Experiment
+from pixelfleet.common.errors import UsageError, require_format
+from pixelfleet.common.hardware import DTYPES, torch_threads
+from pixelfleet.common.networks import PolicyNetwork
+from pixelfleet.common.views import Viewer
+
+FORMAT = 1
+FILE_NAME = "policy.safetensors"
+
+
+class Policy:
+    """Maps stacks of uint8 images, oldest first, to actions in [-1, 1]. Always on one CPU thread."""
+
+    def __init__(self, experiment: Experiment, action_size: int) -> None:
+        self.experiment, self.action_size = experiment, action_size
+        self._viewer = Viewer(experiment)
+        self.observation_shape = (experiment.stack, self._viewer.render_size, self._viewer.render_size, 3)
+        with torch.device("meta"):
+            self._network = PolicyNetwork(experiment, action_size, DTYPES[experiment.acting_precision])
+
+    def load(self, weights: bytes) -> None:
+        self._network.load_state_dict(safetensors.torch.load(weights), assign=True)
+
+    def act(self, observation: np.ndarray) -> np.ndarray:
+        """The mean action for one observation, or for each of a batch."""
+        shape = self.observation_shape
+        if observation.dtype != np.uint8 or observation.shape[-4:] != shape or observation.ndim > 5:
+            raise UsageError(f"an observation is uint8 {shape}, not {observation.dtype} {observation.shape}")
+        actions = distributions.mean_action(self._output(observation.reshape(-1, *shape)), self.action_size)
+        return actions.numpy().reshape(*observation.shape[:-4], self.action_size)
+
+    def explore(self, observations: np.ndarray, noise: np.ndarray, noise_scale: float) -> np.ndarray:
+        """Sampled actions for a batch, given standard normal noise. Only DDPG uses the scale."""
+        output = self._output(observations)
+        if self.experiment.algorithm == "sac":
+            return distributions.squashed_gaussian(output, torch.from_numpy(noise))[0].numpy()
+        return distributions.perturbed_mean(output, torch.from_numpy(noise * noise_scale)).numpy()
+
+    @torch.inference_mode()
+    def _output(self, observations: np.ndarray) -> Tensor:
+        with torch_threads(1):
+            images = torch.from_numpy(np.ascontiguousarray(observations)).flatten(0, 1)
+            stacks = torch.arange(len(images)).view(len(observations), -1)
+            return self._network(self._viewer.plain(images, stacks))
+
+
+def serialize(tensors: Mapping[str, Tensor], experiment: Experiment, action_size: int) -> bytes:
+    metadata = {"format": str(FORMAT), "experiment": experiment.model_dump_json(), "action_size": str(action_size)}
+    return safetensors.torch.save(dict(tensors), metadata)
+
+
+def digest(weights: bytes) -> str:
+    """SHA-256 of the tensors alone: each name, then its bytes, in the order of names."""
+    sha = hashlib.sha256()
+    for name, tensor in sorted(safetensors.torch.load(weights).items()):
+        sha.update(name.encode())
+        sha.update(tensor.numpy().tobytes())
+    return sha.hexdigest()
+
+
+def load_policy(run_dir: str | Path) -> Policy:
+    path = Path(run_dir) / FILE_NAME
+    if not path.is_file():
+        raise UsageError(f"{run_dir} holds no {FILE_NAME}")
+    with safetensors.safe_open(path, "pt") as file:
+        metadata = file.metadata()
+    require_format(str(path), metadata.get("format"), FORMAT)
+    policy = Policy(Experiment.model_validate_json(metadata["experiment"]), int(metadata["action_size"]))
+    policy.load(path.read_bytes())
+    return policy

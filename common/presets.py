@@ -1,0 +1,109 @@
+"""The methods, as changes to DrQ's settings."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pixelfleet.common import tasks
+from pixelfleet.common.config import Experiment, parse
+from pixelfleet.common.views import AUGMENTATIONS
+
+Values = dict[str, Any]
+
+
+def _drq(task: str) -> Values:
+    return {}
+
+
+def _rad(task: str) -> Values:
+    values = {
+        "augment": "translate",
+        "target_views": 1,
+        "critic_views": 1,
+        "encoder_target_rate": 0.05,
+        "temperature_learning_rate": 1e-4,
+        "temperature_beta1": 0.5,
+        "conv_init": "delta",
+        "feature_activation": "none",
+    }
+    if task.startswith("cheetah_"):
+        values |= {"learning_rate": 2e-4, "random_steps": 10_000, "features": 64}
+    return values
+
+
+def _qtrim(task: str) -> Values:
+    return _rad(task) | {"trim": "soft"}
+
+
+def _drqv2(task: str) -> Values:
+    values = {
+        "algorithm": "ddpg",
+        "action_repeat": 2,
+        "random_steps": 2000,
+        "updates_per_step": 0.5,
+        "replay_steps": 100_000 if task == "quadruped_run" else 1_000_000,
+        "target_views": 1,
+        "critic_views": 1,
+        "batch_size": 256,
+        "n_step": 3,
+        "learning_rate": 1e-4,
+        "actor_period": 1,
+        "actor_features": "reused",
+        "target_period": 1,
+        "target_convolutions": "shared",
+        "noise_steps": tasks.drqv2_noise_steps(task),
+        "pixel_offset": 127.5,
+    }
+    if task.startswith("walker_"):
+        values |= {"n_step": 1, "batch_size": 512}
+    if task.startswith("humanoid_"):
+        values |= {"learning_rate": 8e-5, "features": 100}
+    return values
+
+
+def _compact(task: str) -> Values:
+    return {
+        "image_size": 48,
+        "envs_per_actor": 1,
+        "chunk_steps": 10,
+        "random_steps": 500,
+        "target_views": 1,
+        "critic_views": 1,
+        "batch_size": 64,
+        "n_step": 3,
+        "actor_features": "reused",
+        "target_rate": 0.05,
+        "conv_strides": (2, 2, 1),
+        "pixel_offset": 96.0,
+        "pixel_scale": 64.0,
+        "hidden": 256,
+        "hidden_norm": "layer",
+    }
+
+
+_PRESETS: dict[str, Callable[[str], Values]] = {
+    "compact": _compact,
+    "drq": _drq,
+    "rad": _rad,
+    "qtrim": _qtrim,
+    "drqv2": _drqv2,
+}
+
+
+def defaults(given: Mapping[str, Any]) -> Values:
+    """The value of each setting that `given` leaves out. Some follow from what it names."""
+    named = parse(Experiment, {name: given[name] for name in ("task", "preset") if name in given})
+    values = {"action_repeat": tasks.drq_action_repeat(named.task), "camera": tasks.default_camera(named.task)}
+    values |= _PRESETS[named.preset](named.task)
+
+    chosen = parse(Experiment, {**values, "margin": 0, **given})
+    augmentation = AUGMENTATIONS[chosen.augment]
+    size = values.setdefault("image_size", augmentation.paper_size)
+    size = chosen.image_size if "image_size" in given else size
+    following: Values = {"margin": augmentation.margin_at(size), "encoder_target_rate": chosen.target_rate}
+    if named.preset == "compact":
+        following["discount"] = 0.97 ** (chosen.action_repeat / 8)
+    return Experiment().model_dump() | following | values
+
+
+def expand(given: Mapping[str, Any]) -> Experiment:
+    return parse(Experiment, {**defaults(given), **given})

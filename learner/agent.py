@@ -1,0 +1,101 @@
+"""Everything that learning changes: networks, their targets, the temperature and Adam's moments."""
+
+import copy
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pixelfleet.common import seeding
+from pixelfleet.common.config import Experiment
+from pixelfleet.common.hardware import DTYPES
+from pixelfleet.common.networks import PolicyNetwork, mlp, projection
+
+
+class Critic(nn.Module):
+    def __init__(self, experiment: Experiment, action_size: int, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.projection = projection(experiment, dtype)
+        self.twins = nn.ModuleList(mlp(experiment.features + action_size, 1, experiment, dtype) for _ in range(2))
+
+    def forward(self, encoded: Tensor, action: Tensor) -> Tensor:
+        """Q-values as (critics, batch)."""
+        joined = torch.cat([self.projection(encoded), action], 1)
+        return torch.stack([twin(joined) for twin in self.twins]).squeeze(2)
+
+
+class Agent(nn.Module):
+    def __init__(self, experiment: Experiment, action_size: int, device: torch.device) -> None:
+        super().__init__()
+        dtype = DTYPES[experiment.precision]
+        self.policy = PolicyNetwork(experiment, action_size, dtype)
+        self.critic = Critic(experiment, action_size, dtype)
+        _initialize(self, experiment)
+        self.target_critic = copy.deepcopy(self.critic).requires_grad_(False)
+        own_convolutions = experiment.target_convolutions == "own"
+        self.target_encoder = copy.deepcopy(self.policy.encoder).requires_grad_(False) if own_convolutions else None
+        self.log_temperature = nn.Parameter(torch.tensor(math.log(experiment.initial_temperature)))
+        self.to(device)
+
+        actor_groups: list[dict[str, Any]] = [{"params": self.policy.actor.parameters()}]
+        if experiment.algorithm == "sac":
+            betas = (experiment.temperature_beta1, 0.999)
+            rate = experiment.temperature_learning_rate
+            actor_groups.append({"params": [self.log_temperature], "lr": rate, "betas": betas})
+        critic_groups = [{"params": [*self.policy.encoder.parameters(), *self.critic.parameters()]}]
+        self.actor_optimizer = _adam(actor_groups, experiment.learning_rate, device)
+        self.critic_optimizer = _adam(critic_groups, experiment.learning_rate, device)
+
+        followers: list[tuple[nn.Module, nn.Module, float]] = [
+            (self.target_critic.twins, self.critic.twins, experiment.target_rate),
+            (self.target_critic.projection, self.critic.projection, experiment.encoder_target_rate),
+        ]
+        if self.target_encoder is not None:
+            followers.append((self.target_encoder, self.policy.encoder, experiment.encoder_target_rate))
+        self._followers = [([*slow.parameters()], [*fast.parameters()], rate) for slow, fast, rate in followers]
+
+    @torch.no_grad()
+    def move_target(self) -> None:
+        for slow, fast, rate in self._followers:
+            torch._foreach_lerp_(slow, fast, rate)  # type: ignore[call-overload]
+
+    def tensors(self) -> dict[str, Tensor]:
+        """The whole state, as the live tensors."""
+        state = self.state_dict()
+        moments = {**self.actor_optimizer.state, **self.critic_optimizer.state}
+        for name, parameter in self.named_parameters():
+            state |= {f"adam.{name}.{key}": value for key, value in moments.get(parameter, {}).items()}
+        return state
+
+    def restore(self, saved: Mapping[str, Tensor]) -> None:
+        """Copies in place, since captured graphs hold these addresses."""
+        for name, tensor in self.tensors().items():
+            tensor.copy_(saved[name])
+
+
+@torch.no_grad()
+def _initialize(networks: nn.Module, experiment: Experiment) -> None:
+    generator = torch.Generator().manual_seed(seeding.derive(experiment.seed, "weights"))
+    for layer in networks.modules():
+        if not isinstance(layer, nn.Linear | nn.Conv2d):
+            continue
+        for parameter in layer.parameters():
+            parameter.zero_()
+        is_conv = isinstance(layer, nn.Conv2d)
+        weight = layer.weight[:, :, 1, 1] if is_conv and experiment.conv_init == "delta" else layer.weight
+        weight.copy_(nn.init.orthogonal_(torch.empty(weight.shape), math.sqrt(2) if is_conv else 1, generator))
+
+
+def _adam(groups: list[dict[str, Any]], rate: float, device: torch.device) -> torch.optim.Adam:
+    optimizer = torch.optim.Adam(groups, rate, fused=True, capturable=device.type == "cuda")
+    # Made now rather than at the first step, so that the state has one shape from the start.
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            optimizer.state[parameter] = {
+                "step": parameter.new_zeros(()),
+                "exp_avg": torch.zeros_like(parameter),
+                "exp_avg_sq": torch.zeros_like(parameter),
+            }
+    return optimizer

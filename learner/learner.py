@@ -1,0 +1,77 @@
+"""The learner: takes rounds in, makes the updates they earn, and gives weights out."""
+
+import math
+from collections import defaultdict
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pixelfleet.common import policy, seeding
+from pixelfleet.common.config import Experiment
+from pixelfleet.common.errors import RunError
+from pixelfleet.common.schedule import Schedule
+from pixelfleet.learner.agent import Agent
+from pixelfleet.learner.draws import Draws, draw
+from pixelfleet.learner.graphs import GraphedUpdate
+from pixelfleet.learner.ring import Batch, Ring, RingSize, stage
+from pixelfleet.learner.update import Phase, Update
+
+# Sampling for many updates at once makes its cost per update small.
+_UPDATES_PER_DRAW = 64
+# The rest is for activations and graphs.
+_RING_SHARE_OF_GPU = 0.6
+
+
+class Learner:
+    def __init__(self, experiment: Experiment, action_size: int, episode_steps: int, device: torch.device) -> None:
+        self._experiment, self._action_size, self._device = experiment, action_size, device
+        self._schedule = Schedule(experiment)
+        self.agent = Agent(experiment, action_size, device)
+        size = RingSize.of(experiment, episode_steps)
+        self.ring = Ring(experiment, action_size, size, _ring_device(size, device))
+        update = Update(experiment, self.agent)
+        self._update = GraphedUpdate(update, device) if device.type == "cuda" else update
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+            torch.backends.cudnn.benchmark = True
+
+    def train(self, round_: int) -> dict[str, np.ndarray]:
+        """Makes a round's updates, and gives what they reported, joined along the last axis."""
+        updates = self._schedule.updates_of(round_)
+        random = seeding.generator(self._experiment.seed, "update", when=round_)
+        noise_scale = self._schedule.noise_scale(self._schedule.steps_before(round_ + 1))
+        reported: defaultdict[str, list[Tensor]] = defaultdict(list)
+        for first in range(0, len(updates), _UPDATES_PER_DRAW):
+            block = updates[first : first + _UPDATES_PER_DRAW]
+            batches = self._sample(len(block), random)
+            draws = draw(self._experiment, self._action_size, len(block), noise_scale, random)
+            draws = Draws(*(column.to(self._device) for column in draws))
+            for index, update in enumerate(block):
+                images, batch = self.ring.images, Batch(*(column[index] for column in batches))
+                if self.ring.device != self._device:
+                    # Replays are asynchronous, so this gathers the next batch while the GPU works on the last.
+                    images, batch = stage(images, batch, pin_memory=True)
+                phase = Phase.of(self._experiment, update)
+                for name, value in self._update(phase, images, batch, Draws(*(part[index] for part in draws))).items():
+                    reported[name].append(value)
+        report = {name: torch.hstack(values).cpu().numpy() for name, values in reported.items()}
+        for name, values in report.items():
+            if not np.isfinite(values).all():
+                raise RunError(f"{name} is not finite by update {updates[-1]}; try a lower learning_rate")
+        return report
+
+    def weights(self) -> bytes:
+        tensors = {name: tensor.cpu() for name, tensor in self.agent.policy.state_dict().items()}
+        return policy.serialize(tensors, self._experiment, self._action_size)
+
+    def _sample(self, updates: int, random: np.random.Generator) -> Batch:
+        held = self.ring.sampleable
+        steps = random.integers(held.start, held.stop, (updates, self._experiment.batch_size))
+        return self.ring.sample(torch.from_numpy(steps).to(self.ring.device))
+
+
+def _ring_device(size: RingSize, device: torch.device) -> torch.device:
+    if device.type == "cuda" and math.prod(size.image_shape) > _RING_SHARE_OF_GPU * torch.cuda.mem_get_info(device)[0]:
+        return torch.device("cpu")
+    return device

@@ -1,0 +1,131 @@
+"""One update, the same on a CPU and on CUDA. Its shapes are fixed, and it reads nothing back to the host."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pixelfleet.common import distributions
+from pixelfleet.common.config import Experiment
+from pixelfleet.common.views import Viewer
+from pixelfleet.learner import losses, trimming
+from pixelfleet.learner.agent import Agent
+from pixelfleet.learner.draws import Draws
+from pixelfleet.learner.ring import Batch
+
+Report = dict[str, Tensor]
+
+
+class Phase(NamedTuple):
+    """What an update does besides the critic's step."""
+
+    trims: bool
+    moves_actor: bool
+    moves_target: bool
+
+    @classmethod
+    def of(cls, experiment: Experiment, update: int) -> "Phase":
+        return cls(
+            trims=trimming.is_due(experiment, update),
+            moves_actor=(update - 1) % experiment.actor_period == 0,
+            moves_target=(update - 1) % experiment.target_period == 0,
+        )
+
+
+class Update:
+    def __init__(self, experiment: Experiment, agent: Agent) -> None:
+        self._experiment, self.agent = experiment, agent
+        self._viewer = Viewer(experiment)
+        self._encoder, self._actor = agent.policy.encoder, agent.policy.actor
+
+    def __call__(self, phase: Phase, images: Tensor, batch: Batch, draws: Draws) -> Report:
+        experiment, agent = self._experiment, self.agent
+        report: Report = {}
+        if phase.trims:
+            batch, draws, report = self._trim(images, batch, draws)
+        samples = len(batch.stack)
+
+        target = self._target(images, batch, draws)
+        pixels = self._pixels(images, batch.stack, draws.offsets)
+        encoded = self._encoder(pixels)
+        q = agent.critic(encoded, batch.action.repeat(experiment.critic_views, 1)).view(2, -1, samples)
+        critic_loss = losses.critic_loss(q, target)
+        _descend(agent.critic_optimizer, critic_loss)
+        # A trimming update has reported the Q-values of its whole batch already.
+        report = {"q": q[:, 0].detach(), "critic_loss": critic_loss.detach(), "target": target.mean()} | report
+
+        if phase.moves_actor:
+            with torch.no_grad():
+                reuse = experiment.actor_features == "reused"
+                first_view = encoded.detach()[:samples] if reuse else self._encoder(pixels[:samples])
+            report |= self._move_actor(first_view, draws.noise)
+        if phase.moves_target:
+            agent.move_target()
+        return report
+
+    def _pixels(self, images: Tensor, stack: Tensor, offsets: Tensor) -> Tensor:
+        """All views in one batch: the first of every sample, then the second."""
+        views = self._viewer.views(images, stack.repeat(offsets.shape[1], 1), _by_view(offsets))
+        return self._encoder.prepare(views)
+
+    def _act(self, encoded: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Actions and their log-probabilities, which DDPG takes as zero."""
+        output = self._actor(encoded)
+        if self._experiment.algorithm == "sac":
+            return distributions.squashed_gaussian(output, noise)
+        return distributions.perturbed_mean(output, noise), output.new_zeros(len(output))
+
+    def _entropy_bonus(self, log_prob: Tensor) -> Tensor:
+        return -self.agent.log_temperature.detach().exp() * log_prob
+
+    @torch.no_grad()
+    def _trim(self, images: Tensor, batch: Batch, draws: Draws) -> tuple[Batch, Draws, Report]:
+        experiment = self._experiment
+        plain = self._encoder.prepare(self._viewer.plain(images, batch.stack))
+        q = self.agent.critic(self._encoder(plain), batch.action)
+        middle, low, high = trimming.find_middle(q.amin(0), experiment.trim_low, experiment.trim_high)
+        if experiment.trimmed == "drop":
+            batch = Batch(*(column[middle] for column in batch))
+            draws = Draws(*(column[middle] for column in draws))
+        else:
+            draws = draws._replace(
+                offsets=trimming.plain_outside(middle, draws.offsets, self._viewer.margin),
+                next_offsets=trimming.plain_outside(middle, draws.next_offsets, self._viewer.margin),
+            )
+        return batch, draws, {"q": q, "trim_low": low, "trim_high": high}
+
+    @torch.no_grad()
+    def _target(self, images: Tensor, batch: Batch, draws: Draws) -> Tensor:
+        agent = self.agent
+        pixels = self._pixels(images, batch.next_stack, draws.next_offsets)
+        encoded = self._encoder(pixels)
+        action, log_prob = self._act(encoded, _by_view(draws.next_noise))
+        if agent.target_encoder is not None:
+            encoded = agent.target_encoder(pixels)
+        shape = (self._experiment.target_views, len(batch.stack))
+        next_q = agent.target_critic(encoded, action).view(2, *shape)
+        return losses.td_target(batch.reward, batch.discount, next_q, self._entropy_bonus(log_prob).view(shape))
+
+    def _move_actor(self, encoded: Tensor, noise: Tensor) -> Report:
+        agent = self.agent
+        action, log_prob = self._act(encoded, noise)
+        loss = losses.actor_loss(agent.critic(encoded, action), self._entropy_bonus(log_prob))
+        report = {"actor_loss": loss.detach()}
+        if self._experiment.algorithm == "sac":
+            report |= {"entropy": -log_prob.detach().mean(), "temperature": agent.log_temperature.detach().exp()}
+            loss = loss + losses.temperature_loss(agent.log_temperature, log_prob, target_entropy=-action.shape[1])
+        _descend(agent.actor_optimizer, loss)
+        return report
+
+
+def _by_view(per_sample: Tensor) -> Tensor:
+    return per_sample.transpose(0, 1).flatten(0, 1)
+
+
+def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    for parameter in parameters:
+        parameter.grad = None
+    # Naming the inputs skips the critic's weight gradients in the actor's step.
+    loss.backward(inputs=parameters)
+    optimizer.step()

@@ -1,0 +1,1 @@
+"""Benchmarks that time the code training runs, beside a baseline."""

@@ -1,0 +1,51 @@
+"""An append-only folder of Parquet files, each named for the rounds it covers."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pixelfleet.common.files import write_atomically
+
+_SEGMENT_BYTES = 32 * 2**20
+
+
+class Segments:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._tables: list[pa.Table] = []
+        self._rounds = range(0)
+        self._bytes = 0
+
+    def append(self, round_: int, table: pa.Table) -> None:
+        if self._bytes >= _SEGMENT_BYTES and round_ not in self._rounds:
+            self.flush()
+        self._rounds = range(self._rounds.start if self._tables else round_, round_ + 1)
+        self._tables.append(table)
+        self._bytes += table.nbytes
+
+    def flush(self) -> None:
+        """Ends the current file. A round's rows must not be appended on both sides of this."""
+        if not self._tables:
+            return
+        sink = pa.BufferOutputStream()
+        table = pa.concat_tables(self._tables).combine_chunks()
+        pq.write_table(table, sink, compression="zstd", use_dictionary=False, write_statistics=False)
+        write_atomically(self._folder / f"{self._rounds.start:09}-{self._rounds.stop:09}.parquet", sink.getvalue())
+        self._tables, self._bytes = [], 0
+
+    def read(self, rounds: range) -> Iterator[pa.Table]:
+        """The files that hold any of these rounds, in order."""
+        for path, covered in self._files():
+            if covered.start < rounds.stop and rounds.start < covered.stop:
+                yield pq.read_table(path)
+
+    def keep_only(self, rounds: range) -> None:
+        for path, covered in self._files():
+            if covered.stop <= rounds.start or covered.start >= rounds.stop:
+                path.unlink()
+
+    def _files(self) -> list[tuple[Path, range]]:
+        paths = sorted(self._folder.glob(f"{'[0-9]' * 9}-{'[0-9]' * 9}.parquet"))
+        return [(path, range(*map(int, path.stem.split("-")))) for path in paths]
