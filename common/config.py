@@ -24,111 +24,111 @@ class Experiment(_Settings):
     """A dm_control.suite task as domain_name."""
     preset: Literal["compact", "drq", "rad", "qtrim", "drqv2"] = "drq"
     """The method that gives the other settings their defaults: drq on a GPU, compact on a CPU."""
-    seed: int = Field(1, ge=0, lt=2**63)
+    seed: int = Field(default=1, ge=0, lt=2**63)
     """Every random draw derives from this."""
-    frames: int = Field(100_000, ge=1)
+    frames: int = Field(default=100_000, ge=1)
     """The budget, in simulator steps."""
 
     renderer: Literal["auto", "raycast", "mujoco"] = "auto"
     """Who draws the images; auto is raycast wherever it can draw the scene."""
-    camera: int = Field(0, ge=0)
+    camera: int = Field(default=0, ge=0)
     """The index of the model's camera."""
-    action_repeat: int = Field(2, ge=1, le=1000)
+    action_repeat: int = Field(default=2, ge=1, le=1000)
     """Frames per step."""
-    image_size: int = Field(84, ge=8, le=384)
+    image_size: int = Field(default=84, ge=8, le=384)
     """The side of the picture that the network sees."""
-    stack: int = Field(3, ge=1, le=16)
+    stack: int = Field(default=3, ge=1, le=16)
     """Images per observation."""
 
-    actors: int = Field(2, ge=1, le=1024)
+    actors: int = Field(default=2, ge=1, le=1024)
     """The number of actors."""
-    envs_per_actor: int = Field(2, ge=1, le=256)
+    envs_per_actor: int = Field(default=2, ge=1, le=256)
     """Environments that an actor steps with one policy call."""
-    chunk_steps: int = Field(25, ge=1, le=10_000)
+    chunk_steps: int = Field(default=25, ge=1, le=10_000)
     """Steps per environment and round."""
-    lag: int = Field(1, ge=0, le=100)
+    lag: int = Field(default=1, ge=0, le=100)
     """How many rounds actors run ahead of the learner."""
-    random_steps: int = Field(1000, ge=0)
+    random_steps: int = Field(default=1000, ge=0)
     """Steps of uniform actions before the first update."""
-    updates_per_step: float = Field(1.0, ge=0, le=1000)
+    updates_per_step: float = Field(default=1.0, ge=0, le=1000)
     """The update ratio."""
-    replay_steps: int = Field(100_000, ge=1)
+    replay_steps: int = Field(default=100_000, ge=1)
     """The replay window, rounded up to whole rounds."""
 
     augment: Literal["shift", "translate", "crop", "none"] = "shift"
     """The augmentation."""
-    margin: int = Field(4, ge=0, le=48)
+    margin: int = Field(default=4, ge=0, le=48)
     """How many pixels a view can move each way; by default the papers' share of the image."""
-    target_views: int = Field(2, ge=1, le=16)
+    target_views: int = Field(default=2, ge=1, le=16)
     """DrQ's K: views of the next observation that the target averages."""
-    critic_views: int = Field(2, ge=1, le=16)
+    critic_views: int = Field(default=2, ge=1, le=16)
     """DrQ's M: views of the observation that the critic's loss averages."""
 
     trim: Literal["off", "soft", "hard"] = "off"
     """Q-value trimming: soft on one update per period, hard on all."""
-    trim_low: float = Field(0.25, ge=0, lt=1)
+    trim_low: float = Field(default=0.25, ge=0, lt=1)
     """The share of a batch trimmed for its low Q-values."""
-    trim_high: float = Field(0.25, ge=0, lt=1)
+    trim_high: float = Field(default=0.25, ge=0, lt=1)
     """The share of a batch trimmed for its high Q-values."""
-    trim_period: int = Field(2, ge=1)
+    trim_period: int = Field(default=2, ge=1)
     """Soft trimming's period, in updates."""
-    trim_phase: int = Field(0, ge=0)
+    trim_phase: int = Field(default=0, ge=0)
     """Soft trimming trims update n, counted from 1, if n modulo the period is this."""
     trimmed: Literal["plain", "drop"] = "plain"
     """Whether trimmed samples stay in the loss unaugmented, or leave it."""
 
     algorithm: Literal["sac", "ddpg"] = "sac"
     """Soft actor-critic, or DrQ-v2's DDPG with scheduled noise."""
-    batch_size: int = Field(512, ge=1, le=65_536)
+    batch_size: int = Field(default=512, ge=1, le=65_536)
     """Samples per update."""
-    n_step: int = Field(1, ge=1, le=100)
+    n_step: int = Field(default=1, ge=1, le=100)
     """Steps of reward in a target."""
-    discount: float = Field(0.99, ge=0, le=1)
+    discount: float = Field(default=0.99, ge=0, le=1)
     """The discount per step."""
-    learning_rate: float = Field(1e-3, gt=0)
+    learning_rate: float = Field(default=1e-3, gt=0)
     """Adam's rate for the encoder, critics and actor."""
-    actor_period: int = Field(2, ge=1)
+    actor_period: int = Field(default=2, ge=1)
     """The actor moves on update 1, and then once in this many."""
     actor_features: Literal["fresh", "reused"] = "fresh"
     """Whether the actor encodes again after the critic's step, or reuses that step's features."""
-    target_period: int = Field(2, ge=1)
+    target_period: int = Field(default=2, ge=1)
     """The target moves on update 1, and then once in this many."""
-    target_rate: float = Field(0.01, gt=0, le=1)
+    target_rate: float = Field(default=0.01, gt=0, le=1)
     """How far the target's Q-functions move towards the critic's."""
-    encoder_target_rate: float = Field(0.01, gt=0, le=1)
+    encoder_target_rate: float = Field(default=0.01, gt=0, le=1)
     """The same for its convolutions and projection; by default the target rate, except in rad and qtrim."""
     target_convolutions: Literal["own", "shared"] = "own"
     """Whether the target has a slow copy of the convolutions."""
-    initial_temperature: float = Field(0.1, gt=0)
+    initial_temperature: float = Field(default=0.1, gt=0)
     """SAC's first temperature."""
-    temperature_learning_rate: float = Field(1e-3, gt=0)
+    temperature_learning_rate: float = Field(default=1e-3, gt=0)
     """Adam's rate for SAC's temperature."""
-    temperature_beta1: float = Field(0.9, ge=0, lt=1)
+    temperature_beta1: float = Field(default=0.9, ge=0, lt=1)
     """Adam's first momentum for SAC's temperature."""
-    noise_start: float = Field(1.0, ge=0)
+    noise_start: float = Field(default=1.0, ge=0)
     """DDPG's first exploration noise."""
-    noise_end: float = Field(0.1, ge=0)
+    noise_end: float = Field(default=0.1, ge=0)
     """DDPG's last exploration noise."""
-    noise_steps: int = Field(500_000, ge=1)
+    noise_steps: int = Field(default=500_000, ge=1)
     """Steps over which DDPG's noise falls."""
-    noise_clip: float = Field(0.3, ge=0)
+    noise_clip: float = Field(default=0.3, ge=0)
     """The bound on DDPG's noise in updates."""
 
-    conv_strides: tuple[Literal[1, 2, 3], ...] = Field((2, 1, 1, 1), min_length=1)
+    conv_strides: tuple[Literal[1, 2, 3], ...] = Field(default=(2, 1, 1, 1), min_length=1)
     """The stride of each 3x3 convolution."""
-    conv_channels: int = Field(32, ge=1, le=1024)
+    conv_channels: int = Field(default=32, ge=1, le=1024)
     """Channels of each convolution."""
     conv_init: Literal["orthogonal", "delta"] = "orthogonal"
     """Orthogonal or delta-orthogonal first weights."""
     pixel_offset: float = 0.0
     """The encoder reads (pixel - offset) / scale."""
-    pixel_scale: float = Field(255.0, gt=0)
+    pixel_scale: float = Field(default=255.0, gt=0)
     """See the pixel offset."""
-    features: int = Field(50, ge=2, le=8192)
+    features: int = Field(default=50, ge=2, le=8192)
     """The width of the projections."""
     feature_activation: Literal["tanh", "none"] = "tanh"
     """What follows a projection's LayerNorm."""
-    hidden: int = Field(1024, ge=2, le=8192)
+    hidden: int = Field(default=1024, ge=2, le=8192)
     """The width of the MLPs' two layers."""
     hidden_norm: Literal["layer", "none"] = "none"
     """Whether the MLPs use LayerNorm."""
@@ -137,12 +137,12 @@ class Experiment(_Settings):
     """The learner's convolutions and matrix products; bfloat16 where its device has it."""
     acting_precision: Precision = "float32"
     """The same for actors; bfloat16 where this machine's processor has it."""
-    threads: int = Field(1, ge=1, le=1024)
+    threads: int = Field(default=1, ge=1, le=1024)
     """The learner's CPU threads; by default the cores that the actors leave."""
 
-    eval_every: int = Field(10_000, ge=1)
+    eval_every: int = Field(default=10_000, ge=1)
     """Frames between evaluations."""
-    eval_episodes: int = Field(10, ge=1, le=1000)
+    eval_episodes: int = Field(default=10, ge=1, le=1000)
     """Episodes per evaluation."""
 
     @property
@@ -179,15 +179,15 @@ class Placement(_Settings):
     """The run folder, by default a new one under runs/. Name one that holds a run to resume it."""
     runtime: Literal["auto", "ray", "inline"] = "auto"
     """Ray actors and Redis, or one process; auto is ray wherever there is a Redis server."""
-    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     """The learner's device: auto, cpu, cuda or cuda:N."""
     redis_url: SecretStr | None = None
     """An existing Redis to use; the variable PIXELFLEET_REDIS_URL keeps its password out of the command."""
     wandb: Literal["auto", "offline", "off"] = "auto"
     """W&B logging; auto is online when logged in, else offline."""
-    log_every: int = Field(1000, ge=1)
+    log_every: int = Field(default=1000, ge=1)
     """Frames between rows of training metrics."""
-    checkpoint_seconds: float = Field(120, ge=0)
+    checkpoint_seconds: float = Field(default=120, ge=0)
     """Seconds between checkpoints."""
 
 

@@ -1,5 +1,6 @@
 """What this machine can do."""
 
+import ctypes
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,7 +24,9 @@ def find_device(name: str) -> torch.device:
     if device.type == "cpu":
         return device
     if (device.index or 0) >= torch.cuda.device_count():
-        raise UsageError(f"device {name!r} is not there: torch {torch.__version__} sees {torch.cuda.device_count()} GPUs")
+        raise UsageError(
+            f"device {name!r} is not there: torch {torch.__version__} sees {torch.cuda.device_count()} GPUs"
+        )
     return torch.device("cuda", device.index or 0)
 
 
@@ -45,3 +48,11 @@ def torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def keep_freed_memory() -> None:
+    """Tells glibc to reuse freed memory. By default each large tensor is mapped anew, and faults in page by page."""
+    trim_threshold, mmap_max = -1, -4
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(trim_threshold, 2**31 - 1)
+    mallopt(mmap_max, 0)

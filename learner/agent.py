@@ -54,12 +54,14 @@ class Agent(nn.Module):
         ]
         if self.target_encoder is not None:
             followers.append((self.target_encoder, self.policy.encoder, experiment.encoder_target_rate))
-        self._followers = [([*slow.parameters()], [*fast.parameters()], rate) for slow, fast, rate in followers]
+        self._followers: list[tuple[list[Tensor], list[Tensor], float]] = [
+            ([*slow.parameters()], [*fast.parameters()], rate) for slow, fast, rate in followers
+        ]
 
     @torch.no_grad()
     def move_target(self) -> None:
         for slow, fast, rate in self._followers:
-            torch._foreach_lerp_(slow, fast, rate)  # type: ignore[call-overload]
+            torch._foreach_lerp_(slow, fast, rate)
 
     def tensors(self) -> dict[str, Tensor]:
         """The whole state, as the live tensors."""

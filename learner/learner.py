@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pixelfleet.common import policy, seeding
+from pixelfleet.common import hardware, policy, seeding
 from pixelfleet.common.config import Experiment
 from pixelfleet.common.errors import RunError
 from pixelfleet.common.schedule import Schedule
@@ -35,6 +35,8 @@ class Learner:
         if device.type == "cuda":
             torch.cuda.set_device(device)
             torch.backends.cudnn.benchmark = True
+        else:
+            hardware.keep_freed_memory()
 
     def train(self, round_: int) -> dict[str, np.ndarray]:
         """Makes a round's updates, and gives what they reported, joined along the last axis."""

@@ -1,1 +1,27 @@
 """Reinforcement learning from pixels."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pixelfleet.actors.renderer import Renderer
+    from pixelfleet.common.errors import RunError, UsageError
+    from pixelfleet.common.policy import load_policy
+    from pixelfleet.launch import train
+
+__all__ = ["Renderer", "RunError", "UsageError", "load_policy", "train"]
+
+_HOMES = {
+    "Renderer": "actors.renderer",
+    "RunError": "common.errors",
+    "UsageError": "common.errors",
+    "load_policy": "common.policy",
+    "train": "launch",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that `--help` need not import torch, nor a policy MuJoCo.
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

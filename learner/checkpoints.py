@@ -1,0 +1,72 @@
+"""Checkpoints: one safetensors file each, named for the round that comes next."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import safetensors.torch
+import torch
+from pydantic import BaseModel
+from torch import Tensor
+
+from pixelfleet.common.errors import require_format
+from pixelfleet.common.files import write_atomically
+from pixelfleet.replay_service.episodes import Episode
+
+FORMAT = 1
+_KEPT = 2
+_POLICY = "policy_version."
+
+
+class Progress(BaseModel):
+    """Where a run stands between two rounds."""
+
+    episodes: list[Episode]
+    round: int = 0
+    frames: int = 0
+    updates: int = 0
+    seconds: float = 0.0
+    owed_evaluations: dict[int, int] = {0: 0}
+    """Each policy version that is still to be scored, with its frames."""
+    eval_frames: int | None = None
+    eval_returns: list[float] = []
+
+
+class Checkpoint(NamedTuple):
+    progress: Progress
+    agent: Mapping[str, Tensor]
+    policies: Mapping[int, bytes]
+    """The versions that actors and evaluations still need."""
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def rounds(self) -> list[int]:
+        return sorted(int(path.stem) for path in self._folder.glob(f"{'[0-9]' * 9}.safetensors"))
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        tensors = {name: tensor.cpu() for name, tensor in checkpoint.agent.items()}
+        for version, weights in checkpoint.policies.items():
+            tensors[f"{_POLICY}{version}"] = torch.tensor(np.frombuffer(weights, np.uint8))
+        metadata = {"format": str(FORMAT), "progress": checkpoint.progress.model_dump_json()}
+        write_atomically(self._path(checkpoint.progress.round), safetensors.torch.save(tensors, metadata))
+        for round_ in self.rounds()[:-_KEPT]:
+            self._path(round_).unlink()
+
+    def newest(self) -> Checkpoint | None:
+        if not (rounds := self.rounds()):
+            return None
+        path = self._path(rounds[-1])
+        with safetensors.safe_open(path, "pt") as file:
+            metadata = file.metadata()
+        require_format(str(path), metadata.get("format"), FORMAT)
+        tensors = safetensors.torch.load_file(path)
+        versions = [name for name in tensors if name.startswith(_POLICY)]
+        policies = {int(name.removeprefix(_POLICY)): tensors.pop(name).numpy().tobytes() for name in versions}
+        return Checkpoint(Progress.model_validate_json(metadata["progress"]), tensors, policies)
+
+    def _path(self, round_: int) -> Path:
+        return self._folder / f"{round_:09}.safetensors"

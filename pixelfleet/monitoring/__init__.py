@@ -1,0 +1,1 @@
+"""What the user sees of a run: metrics in Parquet and W&B, and progress on the terminal."""

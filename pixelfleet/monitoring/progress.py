@@ -1,0 +1,59 @@
+"""A progress bar on a terminal, and plain lines elsewhere."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from pixelfleet.monitoring.metrics import Row
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LINES = 15
+_PACE_ROUNDS = 50
+
+
+class ProgressView:
+    def __init__(self, budget: int, frames: int, updates: int, bar: Progress | None) -> None:
+        self._budget, self._bar = budget, bar
+        self._recent = deque([(time.monotonic(), frames, updates)], maxlen=_PACE_ROUNDS)
+        self._return = "-"
+        self._printed = time.monotonic()
+        if bar:
+            self._task = bar.add_task("starting", total=budget, completed=frames)
+
+    def show_evaluation(self, row: Row) -> None:
+        self._return = f"{row.values['eval/return']:.0f}"
+        logger.info(f"Evaluation at {row.frames:,} frames: return {self._return}")
+
+    def show_round(self, frames: int, updates: int) -> None:
+        now = time.monotonic()
+        if updates == 0:
+            self._recent.clear()  # Random steps go by so fast that they say nothing of the time left.
+        self._recent.append((now, frames, updates))
+        then, frames_then, updates_then = self._recent[0]
+        speed, left = "-", "-"
+        if frames > frames_then:
+            speed = f"{(updates - updates_then) / (now - then):.3g}"
+            left = str(timedelta(seconds=round(max(0, self._budget - frames) * (now - then) / (frames - frames_then))))
+        line = f"{frames:,}/{self._budget:,} frames  {speed} updates/s  return {self._return}  {left} left"
+        if self._bar:
+            self._bar.update(self._task, completed=frames, description=line)
+        elif now - self._printed >= _SECONDS_BETWEEN_LINES or frames >= self._budget:
+            self._printed = now
+            logger.info(line)
+
+
+@contextmanager
+def open_progress(budget: int, frames: int, updates: int) -> Iterator[ProgressView]:
+    console = Console(stderr=True)
+    if not console.is_interactive:
+        yield ProgressView(budget, frames, updates, None)
+        return
+    with Progress(BarColumn(None), TextColumn("{task.description}"), console=console, refresh_per_second=2) as bar:
+        yield ProgressView(budget, frames, updates, bar)

@@ -1,0 +1,110 @@
+"""Turns what the user named into fully resolved settings, or refuses it."""
+
+import logging
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from pixelfleet.actors import suite
+from pixelfleet.actors.environment import PixelEnvironment
+from pixelfleet.common import hardware, presets
+from pixelfleet.common.config import Experiment, Placement, parse
+from pixelfleet.common.errors import UsageError
+from pixelfleet.replay_service import redis_server
+from pixelfleet.run_folder import RunFolder, read_toml
+
+logger = logging.getLogger(__name__)
+
+# Past this, threads cost the compact networks more than they give.
+_MOST_COMPACT_THREADS = 4
+
+
+class Plan(NamedTuple):
+    experiment: Experiment
+    placement: Placement
+    folder: RunFolder
+    device: torch.device
+    action_size: int
+    episode_steps: int
+
+
+def make_plan(named: Mapping[str, Any], config_file: str | Path | None = None) -> Plan:
+    """`named` overrides the file, which overrides the preset."""
+    given = {**(_read_config(Path(config_file), named) if config_file else {}), **named}
+    placed = {name: given.pop(name) for name in Placement.model_fields if name in given}
+    placement = parse(Placement, {"redis_url": os.environ.get("PIXELFLEET_REDIS_URL") or None, **placed})
+    device = hardware.find_device(placement.device)
+
+    saved = RunFolder(placement.run_dir).saved_settings() if placement.run_dir else None
+    experiment = _new_experiment(given, device) if saved is None else _resumed_experiment(saved, given)
+    suite.check_task(experiment.task)
+    env = PixelEnvironment(experiment)
+    experiment = experiment.model_copy(update={"renderer": env.renderer.backend})
+    placement = placement.model_copy(update={"runtime": _runtime(placement)})
+    folder = RunFolder(placement.run_dir or _new_run_dir(experiment))
+    return Plan(experiment, placement, folder, device, env.action_size, env.episode_steps)
+
+
+def _read_config(path: Path, named: Mapping[str, Any]) -> dict[str, Any]:
+    values = read_toml(path)
+    if values.pop("format", None) is None:
+        return values
+    # A run's own config.toml names every setting. Those that only followed from its task, preset and the like must
+    # follow the new ones, or `--config run/config.toml --task cheetah_run` would keep cartpole's action repeat.
+    experiment = {name: value for name, value in values.items() if name in Experiment.model_fields}
+    resolved, followed = presets.expand(experiment).model_dump(), presets.defaults(experiment)
+    chosen = {name: value for name, value in values.items() if resolved.get(name, value) != followed.get(name)}
+    kept = ["task", "preset", "precision", "acting_precision", "threads"]
+    if "task" in named and chosen.get("renderer") == "raycast":
+        del chosen["renderer"]
+    return {name: values[name] for name in kept if name in values} | chosen
+
+
+def _new_experiment(given: Mapping[str, Any], device: torch.device) -> Experiment:
+    preset = given.get("preset", "drq" if device.type == "cuda" else "compact")
+    if device.type == "cuda":
+        threads = 1
+    elif preset == "compact":
+        threads = min(max(1, hardware.cores() - 1), _MOST_COMPACT_THREADS)
+    else:
+        threads = hardware.cores()  # These updates are so long that the actors are all but idle.
+    machine = {
+        "preset": preset,
+        "threads": threads,
+        "precision": hardware.fastest_precision(device),
+        "acting_precision": hardware.fastest_precision(torch.device("cpu")),
+    }
+    return presets.expand({**machine, **given})
+
+
+def _resumed_experiment(saved: Mapping[str, Any], given: Mapping[str, Any]) -> Experiment:
+    if given.get("renderer") == "auto":
+        given = {**given, "renderer": saved["renderer"]}
+    before, after = parse(Experiment, saved), parse(Experiment, {**saved, **given})
+    changes = [
+        f"{name} is {value!r}, not {getattr(after, name)!r}"
+        for name, value in before
+        if name != "frames" and value != getattr(after, name)
+    ]
+    if changes:
+        raise UsageError(f"the run folder holds another experiment: its {'; its '.join(changes)}")
+    return after
+
+
+def _runtime(placement: Placement) -> str:
+    if placement.runtime != "auto":
+        return placement.runtime
+    if placement.redis_url or redis_server.find_executable():
+        return "ray"
+    logger.warning("No redis-server found, so this run is inline, in one process; install it to run on Ray.")
+    return "inline"
+
+
+def _new_run_dir(experiment: Experiment) -> Path:
+    started = time.strftime("%Y%m%d-%H%M%S")
+    # The process number keeps runs that start in the same second apart.
+    return Path("runs", f"{experiment.task}-{experiment.preset}-seed{experiment.seed}-{started}-{os.getpid()}")

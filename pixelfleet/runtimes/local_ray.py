@@ -1,0 +1,68 @@
+"""A Ray instance of the run's own, which listens on loopback and contacts nothing else."""
+
+import logging
+import os
+import secrets
+import signal
+import site
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest import mock
+
+import ray
+from ray._private import ray_constants
+
+from pixelfleet.common.errors import UsageError
+
+# Ray reads its token once per process.
+_TOKEN = secrets.token_hex(32)
+# Chunks and weights go through Redis, so the object store carries next to nothing.
+_OBJECT_STORE_BYTES = 100 * 2**20
+
+
+def _private_environment(home: Path) -> dict[str, str]:
+    # A new head asks cloud metadata services about itself, even with usage statistics off, unless it finds this
+    # file in its home. So it gets a home of its own, and the caches and packages of the real one are named.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    return {
+        "HOME": str(home),
+        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_AUTH_TOKEN": _TOKEN,
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name, the switch for loopback on Linux too.
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "off",
+    }
+
+
+@contextmanager
+def own_ray(workers: int, environment: Mapping[str, str]) -> Iterator[None]:
+    """Ray is told of one CPU per worker, however few cores they share, so no part waits for another's."""
+    if ray.is_initialized():
+        raise UsageError("this process is connected to Ray already; call ray.shutdown() first, or use runtime inline")
+    with ExitStack() as stack:
+        # Under /tmp whatever TMPDIR says, since a socket's path is limited to 107 bytes.
+        folder = stack.enter_context(
+            tempfile.TemporaryDirectory(prefix="pixelfleet-", dir="/tmp", ignore_cleanup_errors=True)
+        )
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+        # Ray read these switches at import, which may have been before this module's.
+        switches = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
+        stack.enter_context(mock.patch.multiple(ray_constants, **switches))  # type: ignore[call-overload]
+        stack.callback(ray.shutdown)
+        with mock.patch.dict(os.environ, {**environment, **_private_environment(Path(folder))}):
+            ray.init(
+                address="local",
+                num_cpus=workers,
+                num_gpus=0,
+                object_store_memory=_OBJECT_STORE_BYTES,
+                include_dashboard=False,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+                _temp_dir=folder,
+            )
+        yield

@@ -1,0 +1,208 @@
+"""The schedule, carried out: the same loop on every runtime."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from pixelfleet.actors.evaluator import Evaluation
+from pixelfleet.common import policy
+from pixelfleet.common.errors import RunError
+from pixelfleet.common.schedule import Schedule, crosses_mark
+from pixelfleet.learner.checkpoints import Checkpoint, Progress
+from pixelfleet.learner.learner import Learner
+from pixelfleet.monitoring.metrics import Interval, RoundResult, Row
+from pixelfleet.monitoring.progress import ProgressView
+from pixelfleet.planning import Plan
+from pixelfleet.replay_service import episodes
+from pixelfleet.replay_service.chunk import Chunk
+from pixelfleet.runtimes import Runtime
+
+_MOST_OWED_EVALUATIONS = 2
+_PATIENCE_SECONDS = 3600
+
+Result = TypeVar("Result")
+
+
+class Training:
+    """Between rounds, with r next: versions up to r are published, and rounds up to r + lag are asked for."""
+
+    def __init__(
+        self, plan: Plan, runtime: Runtime, view: ProgressView, mirror: Callable[[Row], None], started: float
+    ) -> None:
+        self._plan, self._runtime, self._view, self._mirror = plan, runtime, view, mirror
+        self._experiment, self._folder, self._service = plan.experiment, plan.folder, runtime.service
+        self._schedule = Schedule(plan.experiment)
+        self._started = started
+        self._policies: dict[int, bytes] = {}
+        self._collecting: dict[int, list[Future[float]]] = {}
+        self._evaluating: dict[int, Future[Evaluation]] = {}
+        self._waited = 0.0
+
+    def run(self, checkpoint: Checkpoint | None, should_stop: Callable[[], bool]) -> dict[str, Any]:
+        """Trains to the budget, or until told to stop, and gives the summary."""
+        self._begin(checkpoint)
+        progress, placement = self._progress, self._plan.placement
+        saved = time.monotonic()
+        while progress.frames < self._experiment.frames:
+            self._play_round()
+            if progress.frames >= self._experiment.frames:
+                break
+            if should_stop():
+                return self._save("stopped")
+            if time.monotonic() - saved >= placement.checkpoint_seconds:
+                self._save("running")
+                saved = time.monotonic()
+        self._record_evaluations(leave=0)
+        return self._save("finished")
+
+    def _begin(self, checkpoint: Checkpoint | None) -> None:
+        plan, schedule = self._plan, self._schedule
+        fresh = Progress(episodes=[episodes.Episode() for _ in range(self._experiment.envs)])
+        self._progress = progress = checkpoint.progress if checkpoint else fresh
+        self._started -= progress.seconds
+        self._runtime.start(progress.episodes)
+        self._learner = Learner(self._experiment, plan.action_size, plan.episode_steps, plan.device)
+        if checkpoint:
+            self._learner.agent.restore(checkpoint.agent)
+        for version, weights in (checkpoint.policies if checkpoint else {0: self._learner.weights()}).items():
+            self._publish(version, weights)
+
+        self._folder.cut_back(progress.round, progress.frames)
+        for rows in self._folder.replay.rounds(schedule.held_before(progress.round)):
+            self._learner.ring.add(rows)
+            for actor in range(self._experiment.actors):
+                self._service.push(rows.select(rows.actor == actor))
+        for round_ in range(progress.round, progress.round + self._experiment.lag + 1):
+            self._collecting[round_] = self._runtime.collect(round_)
+        for version in progress.owed_evaluations:
+            self._evaluating[version] = self._runtime.evaluate(version)
+        self._interval = Interval()
+
+    def _play_round(self) -> None:
+        experiment, schedule, progress = self._experiment, self._schedule, self._progress
+        round_, frames_before = progress.round, progress.frames
+        with self._waiting():
+            worked = [
+                _result(future, f"actor {actor}'s chunk of round {round_}")
+                for actor, future in enumerate(self._collecting.pop(round_))
+            ]
+        rows = self._take_round(round_)
+        report = self._learner.train(round_)
+
+        progress.round += 1
+        progress.frames += int(rows.frames.sum())
+        finished = progress.frames >= experiment.frames
+        self._publish(progress.round, self._learner.weights())
+        with self._waiting():
+            if not finished:
+                self._collecting[progress.round + experiment.lag] = self._runtime.collect(
+                    progress.round + experiment.lag
+                )
+            if finished or crosses_mark(frames_before, progress.frames, experiment.eval_every):
+                progress.owed_evaluations[progress.round] = progress.frames
+                self._evaluating[progress.round] = self._runtime.evaluate(progress.round)
+        self._record_evaluations(leave=_MOST_OWED_EVALUATIONS)
+        self._retire_policies()
+
+        version = int(rows.policy_version.min())
+        result = RoundResult(
+            frames=progress.frames - frames_before,
+            updates=len(report.get("critic_loss", ())),
+            episode_returns=episodes.advance(progress.episodes, rows),
+            update_report=report,
+            actor_seconds=statistics.fmean(worked),
+            learner_wait_seconds=self._waited,
+            lag_rounds=round_ - version,
+            lag_updates=schedule.updates_before(round_) - schedule.updates_before(version),
+        )
+        self._interval.rounds.append(result)
+        self._waited = 0.0
+        progress.updates += result.updates
+        if finished or crosses_mark(frames_before, progress.frames, self._plan.placement.log_every):
+            self._record(Row(progress.frames, progress.updates, self._seconds(), self._interval.take()))
+        self._view.show_round(progress.frames, progress.updates)
+
+    def _take_round(self, round_: int) -> Chunk:
+        rows = self._service.take_round(round_)
+        self._learner.ring.add(rows)
+        self._folder.replay.add(rows)
+        if round_ >= self._schedule.held_rounds:
+            self._service.drop_round(round_ - self._schedule.held_rounds)
+        return rows
+
+    def _publish(self, version: int, weights: bytes) -> None:
+        self._policies[version] = weights
+        self._service.publish(version, weights)
+
+    def _retire_policies(self) -> None:
+        oldest_for_actors = self._schedule.version_for(self._progress.round)
+        for version in [*self._policies]:
+            if version < oldest_for_actors and version not in self._evaluating:
+                del self._policies[version]
+                self._service.retire(version)
+
+    def _record_evaluations(self, leave: int) -> None:
+        """Records those that are done, in order, and waits until no more than `leave` are owed."""
+        progress = self._progress
+        for version, future in [*self._evaluating.items()]:
+            if len(self._evaluating) <= leave and not future.done():
+                return
+            frames = progress.owed_evaluations[version]
+            with self._waiting():
+                returns, video = _result(future, f"the evaluation at {frames} frames")
+            del self._evaluating[version], progress.owed_evaluations[version]
+            progress.eval_frames, progress.eval_returns = frames, returns
+            values = {"eval/return": statistics.fmean(returns), "eval/return_std": statistics.pstdev(returns)}
+            updates = self._schedule.updates_before(version)
+            row = Row(frames, updates, self._seconds(), values, self._folder.save_video(frames, video))
+            self._record(row)
+            self._view.show_evaluation(row)
+
+    def _record(self, row: Row) -> None:
+        self._folder.metrics.append(self._progress.round - 1, row.to_table())
+        self._mirror(row)
+
+    def _save(self, status: str) -> dict[str, Any]:
+        folder, progress = self._folder, self._progress
+        progress.seconds = self._seconds()
+        # The record comes first, so that a checkpoint never points past its end.
+        folder.replay.flush()
+        folder.metrics.flush()
+        folder.checkpoints.save(Checkpoint(progress, self._learner.agent.tensors(), self._policies))
+        oldest_held = self._schedule.held_before(folder.checkpoints.rounds()[0]).start
+        folder.replay.keep_only(range(oldest_held, progress.round))
+        weights = self._policies[progress.round]
+        folder.save_policy(weights)
+        return folder.update_summary(
+            status=status,
+            frames=progress.frames,
+            updates=progress.updates,
+            eval_return=statistics.fmean(progress.eval_returns) if progress.eval_returns else None,
+            eval_returns=progress.eval_returns,
+            eval_frames=progress.eval_frames,
+            wall_seconds=progress.seconds,
+            policy_sha256=policy.digest(weights),
+        )
+
+    def _seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self._waited += time.perf_counter() - started
+
+
+def _result(future: Future[Result], what: str) -> Result:
+    try:
+        return future.result(_PATIENCE_SECONDS)
+    except TimeoutError:
+        raise RunError(f"the learner waited {_PATIENCE_SECONDS} s for {what}") from None
+    except Exception as error:
+        # Ray wraps the part's own error in a page of traceback.
+        cause = str(getattr(error, "cause", None) or error).strip().partition("\n")[0]
+        raise RunError(f"{what} failed: {cause}") from error
