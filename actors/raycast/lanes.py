@@ -117,6 +117,13 @@ def _llvm(name: str) -> Callable[..., Any]:
     return lambda builder, a: _call(builder, f"llvm.{name}.v{WIDTH}f32", _FLOATS, a)
 
 
+def _reciprocal_root(builder: Any, a: Any) -> Any:
+    """These flags let LLVM refine the CPU's estimate, which is faster than a root and a division."""
+    root = _llvm("sqrt")(builder, a)
+    root.fastmath.add("fast")
+    return builder.fdiv(_FLOATS(1.0), root, flags=("fast",))
+
+
 for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
     _elementwise(getattr(operator, _name), 2, _arithmetic(_instruction))
     _elementwise(getattr(operator, f"i{_name}"), 2, _arithmetic(_instruction))
@@ -128,6 +135,7 @@ _elementwise(operator.or_, 2, lambda builder, a, b: builder.or_(a, b), _MASK)
 _elementwise(abs, 1, _llvm("fabs"))
 
 sqrt = _function(1, _llvm("sqrt"))
+rsqrt = _function(1, _reciprocal_root)
 floor = _function(1, _llvm("floor"))
 where = _function(3, lambda builder, mask, a, b: builder.select(mask, a, b))
 # Both give their second argument where the first is NaN.

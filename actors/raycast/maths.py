@@ -1,9 +1,24 @@
 """Vector algebra and elementary functions on lanes."""
 
+import math
+
 import numpy as np
 
 from pixelfleet.actors.raycast.jit import inlined
-from pixelfleet.actors.raycast.lanes import Lanes, Vec, floor, from_bits, largest, maximum, minimum, sqrt, to_bits, xyz
+from pixelfleet.actors.raycast.lanes import (
+    Lanes,
+    Vec,
+    floor,
+    from_bits,
+    largest,
+    maximum,
+    minimum,
+    rsqrt,
+    sqrt,
+    to_bits,
+    where,
+    xyz,
+)
 
 TINY = 1e-20  # keeps a divisor from being zero
 HUGE = 1e30  # farther than anything; also the distance of a miss
@@ -40,7 +55,7 @@ def length(a: Vec) -> Lanes:
 
 @inlined
 def unit(a: Vec) -> Vec:
-    return a * (1.0 / sqrt(dot(a, a) + TINY))
+    return a * rsqrt(dot(a, a) + TINY)
 
 
 @inlined
@@ -75,9 +90,33 @@ def log2(value: Lanes) -> Lanes:
 
 
 @inlined
-def power(base: Lanes, exponent: float) -> Lanes:
+def power(base: Lanes, exponent: Lanes) -> Lanes:
     """For bases up to 1, to about four digits. Negative bases count as zero."""
     logarithm = maximum(log2(maximum(base, TINY)) * exponent, -40.0)
     whole = floor(logarithm + 0.5)
     rest = logarithm - whole
     return _power_of_two(whole) * (1.0 + rest * (0.693147 + rest * (0.240227 + rest * (0.055504 + rest * 0.009618))))
+
+
+@inlined
+def angle_of(x: Lanes, y: Lanes) -> Lanes:
+    """atan2(y, x) in whole turns, to about five digits."""
+    ratio = minimum(abs(x), abs(y)) / (maximum(abs(x), abs(y)) + TINY)
+    square = ratio * ratio
+    radians = ratio * (0.999866 + square * (-0.330299 + square * (0.180141 + square * (-0.085133 + square * 0.020835))))
+    turns = radians * (1 / math.tau)
+    turns = where(abs(y) > abs(x), 0.25 - turns, turns)
+    turns = where(x < 0.0, 0.5 - turns, turns)
+    return where(y < 0.0, -turns, turns)
+
+
+@inlined
+def _cos(turns: Lanes) -> Lanes:
+    x = (0.25 - abs(turns - floor(turns + 0.5))) * math.tau  # within a right angle of zero, with the same sine
+    square = x * x
+    return x * (1.0 + square * (-1 / 6 + square * (1 / 120 + square * (-1 / 5040 + square * (1 / 362880)))))
+
+
+@inlined
+def cos_sin(turns: Lanes) -> tuple[Lanes, Lanes]:
+    return _cos(turns), _cos(turns - 0.25)

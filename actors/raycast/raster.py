@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pixelfleet.actors.raycast.facets import facet_at, facet_normal
 from pixelfleet.actors.raycast.jit import compiled, inlined, kernel
 from pixelfleet.actors.raycast.lanes import (
     WIDTH,
@@ -28,7 +29,7 @@ from pixelfleet.actors.raycast.lighting import illuminate
 from pixelfleet.actors.raycast.maths import clip, dot, length, vec
 from pixelfleet.actors.raycast.mipmaps import NO_SKY, Textures
 from pixelfleet.actors.raycast.scene import PLANE, Record, Scene, struct
-from pixelfleet.actors.raycast.shapes import enter, is_behind, normal_at
+from pixelfleet.actors.raycast.shapes import axis, enter, is_behind
 from pixelfleet.actors.raycast.stage import Stage, StageMemory, set_stage
 from pixelfleet.actors.raycast.textures import sky_colour, surface_colour
 from pixelfleet.actors.raycast.views import CAMERA_VIEW, MIRROR_VIEW, find_overlaps, ray_through
@@ -88,9 +89,8 @@ def _texture_colour(
     textures: Textures, view: Record, tile: Record, geom: Record, point: Vec, normal: Vec, weight: Lanes
 ) -> Vec:
     eye = vec(view.eye)
-    centre = _onto_plane(eye, _ray(view, tile, 0.0, 0.0), point, normal)
-    across = _onto_plane(eye, _ray(view, tile, 1.0, 0.0), point, normal) - centre
-    up = _onto_plane(eye, _ray(view, tile, 0.0, 1.0), point, normal) - centre
+    across = _onto_plane(eye, _ray(view, tile, 1.0, 0.0), point, normal) - point
+    up = _onto_plane(eye, _ray(view, tile, 0.0, 1.0), point, normal) - point
     return surface_colour(textures, geom, point, across, up, weight > 0.0)
 
 
@@ -98,16 +98,20 @@ def _texture_colour(
 def _shade(stage: Stage, textures: Textures, view: Record, tile: Record, index: int) -> Vec:
     """What a shape adds to the tile, given its distance and weight at each sample."""
     geom, eye, total = stage.geoms[index], vec(view.eye), xyz(0.0, 0.0, 0.0)
+    ray = _ray(view, tile, 0.0, 0.0)
     # A plane varies so slowly that one point per pixel does.
     for sample in range(1 if geom.type == PLANE else SAMPLES):
         weight = _total(tile.weight) if geom.type == PLANE else load(tile.weight, sample)
         if not bitset(weight > 0.0):
             continue
-        point = eye + _sample_ray(view, tile, sample) * load(tile.distance, sample)
-        normal = normal_at(geom, point)
         if geom.type == PLANE:
-            point = _onto_plane(eye, _ray(view, tile, 0.0, 0.0), vec(geom.pos), normal)
-        colour = illuminate(stage, view, index, point, normal, weight > 0.0)
+            hit = _onto_plane(eye, ray, vec(geom.pos), axis(geom, 2))
+        else:
+            hit = eye + _sample_ray(view, tile, sample) * load(tile.distance, sample)
+        facet = facet_at(geom, stage.quality[0], hit)
+        normal = facet_normal(facet)
+        point = hit if geom.type == PLANE else _onto_plane(eye, ray, facet.c.point, normal)
+        colour = illuminate(stage, view, index, facet, point, weight > 0.0)
         if geom.texid >= 0:
             colour *= _texture_colour(textures, view, tile, geom, point, normal, weight)
         total += where(weight > 0.0, minimum(colour, 1.0) * weight, 0.0)

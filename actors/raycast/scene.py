@@ -63,7 +63,9 @@ CAMERA = struct(
     projection="i4",
     distortion=("f4", np.shape(getattr(mujoco.MjvGLCamera(), "distortion", [0]))),
 )
-QUALITY = struct(shadow_extent="f4", shadow_scale="f4", shadow_size="i4", box_quads="i4", samples="i4")
+QUALITY = struct(
+    shadow_extent="f4", shadow_scale="f4", shadow_size="i4", box_quads="i4", slices="i4", stacks="i4", samples="i4"
+)
 
 
 class Scene(NamedTuple):
@@ -106,8 +108,8 @@ class SceneReader:
         if scene.ngeom == self.capacity:
             raise UnsupportedSceneError("more shapes than the model's geoms, sites and tendons account for")
         scales, quality = model.vis.map, model.vis.quality
-        shadow_extent = model.stat.extent * scales.shadowclip
-        self._quality[0] = shadow_extent, scales.shadowscale, quality.shadowsize, quality.numquads, quality.offsamples
+        shadows = model.stat.extent * scales.shadowclip, scales.shadowscale, quality.shadowsize
+        self._quality[0] = *shadows, quality.numquads, quality.numslices, quality.numstacks, quality.offsamples
         return Scene(self._geoms[: scene.ngeom], self._lights[: scene.nlight], self._eyes, self._quality)
 
 

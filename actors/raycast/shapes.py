@@ -135,21 +135,3 @@ def major_axis(a: Vec) -> Vec:
     reach = abs(a)
     sideways = where(reach.x >= reach.y, xyz(a.x, 0.0, 0.0), xyz(0.0, a.y, 0.0))
     return unit(where(reach.z >= maximum(reach.x, reach.y), xyz(0.0, 0.0, a.z), sideways))
-
-
-@inlined
-def normal_at(geom: Record, point: Vec) -> Vec:
-    """The outward unit normal at a point of the surface."""
-    if geom.type == PLANE:
-        return axis(geom, 2)
-    local, size = local_point(geom, point), vec(geom.size)
-    if geom.type == CAPSULE:
-        outward = local - xyz(0.0, 0.0, clip(local.z, -size.z, size.z))
-    elif geom.type == CYLINDER:
-        radial = xyz(local.x, local.y, 0.0)
-        outward = where(size.z - abs(local.z) < size.x - length(radial), local - radial, radial)
-    elif geom.type == BOX:
-        outward = major_axis(local / size)
-    else:
-        outward = local / (size * size)
-    return to_world(geom, unit(outward))

@@ -5,7 +5,6 @@ Each lookup takes a pixel's point and how far that point moves from one pixel to
 
 from pixelfleet.actors.raycast.jit import compiled, inlined
 from pixelfleet.actors.raycast.lanes import (
-    Lanes,
     Mask,
     Vec,
     floor,
