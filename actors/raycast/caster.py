@@ -4,9 +4,8 @@ import numpy as np
 from dm_control.mujoco import Physics
 
 from pixelfleet.actors.raycast.mipmaps import Textures, load_textures
-from pixelfleet.actors.raycast.raster import draw, tile_memory
+from pixelfleet.actors.raycast.raster import blank_canvas, draw
 from pixelfleet.actors.raycast.scene import Scene, SceneReader, UnsupportedSceneError
-from pixelfleet.actors.raycast.stage import stage_memory
 from pixelfleet.actors.raycast.support import first_obstacle
 
 
@@ -27,16 +26,14 @@ class RayCaster:
         if self._physics.model.ptr is not self._reader.model:  # the physics was reloaded
             self._load_model()
         scene = _checked(self._reader.read(self._physics.data.ptr), self._textures)
-        image = np.empty((self._size, self._size, 3), np.uint8)
-        draw(scene, self._textures, self._stage_memory, self._tile_memory, image)
-        return image
+        draw(scene, self._textures, self._canvas)
+        return self._canvas.image.copy()
 
     def _load_model(self) -> None:
         model = self._physics.model.ptr
         self._reader = SceneReader(model, self._camera)
         self._textures = load_textures(model)
-        self._stage_memory = stage_memory(self._reader.capacity)
-        self._tile_memory = tile_memory(self._reader.capacity)
+        self._canvas = blank_canvas(self._size, self._reader.capacity)
 
 
 def why_unsupported(physics: Physics, camera: int) -> str | None:

@@ -64,7 +64,7 @@ def _light_pass(
 
 
 @inlined
-def _unshadowed(stage: Stage, light: int, receiver: int, point: Vec, wanted: Mask) -> Lanes:
+def _unshadowed(stage: Stage, searched: Record, light: int, receiver: int, point: Vec, wanted: Mask) -> Lanes:
     """1 where a light reaches the point and 0 where another shape is in the way, for the wanted lanes."""
     view, reached = stage.views[FIRST_LIGHT_VIEW + light], lanes(1.0)
     place = project(view, point)
@@ -77,7 +77,7 @@ def _unshadowed(stage: Stage, light: int, receiver: int, point: Vec, wanted: Mas
     to_light = vec(view.forward) * -place.z if view.parallel else vec(view.eye) - point
     texel = lanes(2.0 * view.half_width / stage.quality[0].shadow_size)
     start, end = _SHADOW_BIAS * (texel / place.z if view.parallel else texel), 1.0 - view.near / place.z
-    count = find_overlaps(stage.outlines[FIRST_LIGHT_VIEW + light], stage.order, area, stage.casters)
+    count = find_overlaps(stage.outlines[FIRST_LIGHT_VIEW + light], stage.order, area, searched, stage.casters)
     for caster in stage.casters[:count]:
         if caster != receiver:  # every shape is convex
             distance = enter(stage.geoms[caster], point, to_light)
@@ -86,18 +86,21 @@ def _unshadowed(stage: Stage, light: int, receiver: int, point: Vec, wanted: Mas
 
 
 @inlined
-def illuminate(stage: Stage, view: Record, index: int, facet: Facet, point: Vec, wanted: Mask) -> Vec:
+def illuminate(
+    stage: Stage, areas: np.ndarray, view: Record, index: int, facet: Facet, point: Vec, wanted: Mask
+) -> Vec:
     """The light that leaves a shape for the eye, before texturing.
 
     Each light that casts shadows adds a pass of its own, except on transparent shapes and mirror images.
+    `areas` keeps note of where in each view shadows were looked for.
     """
     geom, lights = stage.geoms[index], stage.lights
-    apart = 0 if geom.transparent or view.mirrored else stage.shadow_lights
+    apart = 0 if geom.transparent or view.mirrored else stage.views_in_use >> FIRST_LIGHT_VIEW
     blend, glow = corner_weights(facet, point), vec(geom.rgba) * view.tint * geom.emission
     total = _light_pass(lights, ~apart, glow, view, geom, facet, blend)
     for light in range(len(lights)):
         if apart >> light & 1:
             added = _light_pass(lights, 1 << light, xyz(0.0, 0.0, 0.0), view, geom, facet, blend)
             lit = wanted & (added.x + added.y + added.z > 0.0)
-            total += added * _unshadowed(stage, light, index, point, lit)
+            total += added * _unshadowed(stage, areas[FIRST_LIGHT_VIEW + light], light, index, point, lit)
     return total

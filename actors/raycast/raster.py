@@ -4,10 +4,12 @@ A sample starts with its whole share of the pixel. Transparent shapes take part 
 opaque shape or the sky takes the rest, and a mirror also passes its part on to the mirrored view.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
+from pixelfleet.actors.raycast.changes import History, compare, empty_history, is_touched
 from pixelfleet.actors.raycast.facets import facet_at, facet_normal
 from pixelfleet.actors.raycast.jit import compiled, inlined, kernel
 from pixelfleet.actors.raycast.lanes import (
@@ -30,9 +32,9 @@ from pixelfleet.actors.raycast.maths import clip, dot, length, vec
 from pixelfleet.actors.raycast.mipmaps import NO_SKY, Textures
 from pixelfleet.actors.raycast.scene import PLANE, Record, Scene, struct
 from pixelfleet.actors.raycast.shapes import axis, enter, is_behind
-from pixelfleet.actors.raycast.stage import Stage, StageMemory, set_stage
+from pixelfleet.actors.raycast.stage import Stage, StageMemory, set_stage, stage_memory
 from pixelfleet.actors.raycast.textures import sky_colour, surface_colour
-from pixelfleet.actors.raycast.views import CAMERA_VIEW, MIRROR_VIEW, find_overlaps, ray_through
+from pixelfleet.actors.raycast.views import CAMERA_VIEW, MIRROR_VIEW, clear_area, find_overlaps, ray_through
 
 SIDE = 4
 SAMPLES = 4
@@ -54,13 +56,19 @@ TILE = struct(
 )
 
 
-class TileMemory(NamedTuple):
-    tile: np.ndarray
-    candidates: np.ndarray
+class Canvas(NamedTuple):
+    """The latest picture, and all the memory that drawing the next one takes."""
+
+    image: np.ndarray
+    history: History
+    stage: StageMemory
+    tile: np.ndarray  # one element
+    candidates: np.ndarray  # room for a list of geoms
 
 
-def tile_memory(geoms: int) -> TileMemory:
-    return TileMemory(np.zeros(1, TILE), np.zeros(geoms, np.int64))
+def blank_canvas(size: int, geoms: int) -> Canvas:
+    image, history = np.zeros((size, size, 3), np.uint8), empty_history(geoms, tiles=math.ceil(size / SIDE) ** 2)
+    return Canvas(image, history, stage_memory(geoms), np.zeros(1, TILE), np.zeros(geoms, np.int64))
 
 
 @inlined
@@ -94,24 +102,33 @@ def _texture_colour(
     return surface_colour(textures, geom, point, across, up, weight > 0.0)
 
 
-@compiled
-def _shade(stage: Stage, textures: Textures, view: Record, tile: Record, index: int) -> Vec:
+@inlined
+def _hit(view: Record, tile: Record, sample: int) -> Vec:
+    return vec(view.eye) + _sample_ray(view, tile, sample) * load(tile.distance, sample)
+
+
+@inlined
+def _any_hit(view: Record, tile: Record) -> Vec:
+    hit = _hit(view, tile, 0)
+    for sample in range(1, SAMPLES):
+        hit = where(load(tile.weight, sample) > 0.0, _hit(view, tile, sample), hit)
+    return hit
+
+
+@inlined
+def _shade(stage: Stage, textures: Textures, areas: np.ndarray, view: Record, tile: Record, index: int) -> Vec:
     """What a shape adds to the tile, given its distance and weight at each sample."""
-    geom, eye, total = stage.geoms[index], vec(view.eye), xyz(0.0, 0.0, 0.0)
-    ray = _ray(view, tile, 0.0, 0.0)
-    # A plane varies so slowly that one point per pixel does.
-    for sample in range(1 if geom.type == PLANE else SAMPLES):
-        weight = _total(tile.weight) if geom.type == PLANE else load(tile.weight, sample)
+    geom, total = stage.geoms[index], xyz(0.0, 0.0, 0.0)
+    # A plane varies so slowly, and a mirror image is so faint, that one facet can stand for a whole pixel.
+    by_pixel = geom.type == PLANE or view.mirrored
+    for sample in range(1 if by_pixel else SAMPLES):
+        weight = _total(tile.weight) if by_pixel else load(tile.weight, sample)
         if not bitset(weight > 0.0):
             continue
-        if geom.type == PLANE:
-            hit = _onto_plane(eye, ray, vec(geom.pos), axis(geom, 2))
-        else:
-            hit = eye + _sample_ray(view, tile, sample) * load(tile.distance, sample)
-        facet = facet_at(geom, stage.quality[0], hit)
-        normal = facet_normal(facet)
-        point = hit if geom.type == PLANE else _onto_plane(eye, ray, facet.c.point, normal)
-        colour = illuminate(stage, view, index, facet, point, weight > 0.0)
+        facet = facet_at(geom, stage.quality[0], _any_hit(view, tile) if by_pixel else _hit(view, tile, sample))
+        normal = axis(geom, 2) if geom.type == PLANE else facet_normal(facet)
+        point = _onto_plane(vec(view.eye), _ray(view, tile, 0.0, 0.0), facet.c.point, normal)
+        colour = illuminate(stage, areas, view, index, facet, point, weight > 0.0)
         if geom.texid >= 0:
             colour *= _texture_colour(textures, view, tile, geom, point, normal, weight)
         total += where(weight > 0.0, minimum(colour, 1.0) * weight, 0.0)
@@ -148,21 +165,24 @@ def _weigh_owner(tile: Record, owner: int) -> bool:
     return bitset(_total(tile.weight) > 0.0) != 0
 
 
-@compiled
-def _draw_shapes(stage: Stage, textures: Textures, view: Record, tile: Record, candidates: np.ndarray) -> Vec:
+@inlined
+def _draw_shapes(
+    stage: Stage, textures: Textures, areas: np.ndarray, view: Record, tile: Record, candidates: np.ndarray
+) -> Vec:
     opaque, total = 0, xyz(0.0, 0.0, 0.0)
     while opaque < len(candidates) and not stage.geoms[candidates[opaque]].transparent:
         _find_nearest(view, tile, stage.geoms[candidates[opaque]], candidates[opaque])
         opaque += 1
     # MuJoCo blends each transparent shape twice: from near to far, and back again.
-    transparent = len(candidates) - opaque
-    for turn in range(2 * transparent):
-        index = candidates[opaque + min(turn, 2 * transparent - 1 - turn)]
-        _weigh_transparent(view, tile, stage.geoms[index])
-        total += _shade(stage, textures, view, tile, index)
-    for index in candidates[:opaque]:
-        if _weigh_owner(tile, index):
-            total += _shade(stage, textures, view, tile, index)
+    blends = 2 * (len(candidates) - opaque)
+    for turn in range(blends + opaque):
+        if turn < blends:
+            index = candidates[opaque + min(turn, blends - 1 - turn)]
+            _weigh_transparent(view, tile, stage.geoms[index])
+        else:
+            index = candidates[turn - blends]
+            _weigh_owner(tile, index)
+        total += _shade(stage, textures, areas, view, tile, index)
     return total
 
 
@@ -199,17 +219,20 @@ def _start_at_mirror(view: Record, tile: Record) -> None:
 
 
 @inlined
-def _draw_tile(stage: Stage, textures: Textures, tile: Record, room: np.ndarray) -> Vec:
-    margin = tile.pixel * np.float32(0.5)
-    area = tile.x[0] - margin, tile.x[WIDTH - 1] + margin, tile.y[0] - margin, tile.y[WIDTH - 1] + margin
-    camera, mirrored = stage.views[CAMERA_VIEW], stage.views[MIRROR_VIEW]
-    _start_at_camera(camera, tile, textures.sky != NO_SKY)
-    count = find_overlaps(stage.outlines[CAMERA_VIEW], stage.order, area, room)
-    total = _draw_shapes(stage, textures, camera, tile, room[:count]) + _draw_sky(textures, camera, tile)
-    if _weigh_owner(tile, stage.mirror):
-        _start_at_mirror(mirrored, tile)
-        count = find_overlaps(stage.outlines[MIRROR_VIEW], stage.order, area, room)
-        total += _draw_shapes(stage, textures, mirrored, tile, room[:count])
+def _draw_tile(stage: Stage, textures: Textures, areas: np.ndarray, tile: Record, room: np.ndarray) -> Vec:
+    margin, total = tile.pixel * np.float32(0.5), xyz(0.0, 0.0, 0.0)
+    sides = tile.x[0] - margin, tile.x[WIDTH - 1] + margin, tile.y[0] - margin, tile.y[WIDTH - 1] + margin
+    for view in range(len(areas)):
+        clear_area(areas[view])
+    _start_at_camera(stage.views[CAMERA_VIEW], tile, textures.sky != NO_SKY)
+    for view in range(CAMERA_VIEW, MIRROR_VIEW + 1):
+        count = find_overlaps(stage.outlines[view], stage.order, sides, areas[view], room)
+        total += _draw_shapes(stage, textures, areas, stage.views[view], tile, room[:count])
+        if view == CAMERA_VIEW:
+            total += _draw_sky(textures, stage.views[view], tile)
+            if not _weigh_owner(tile, stage.mirror):
+                break
+            _start_at_mirror(stage.views[MIRROR_VIEW], tile)
     return total
 
 
@@ -233,16 +256,20 @@ def _write_tile(image: np.ndarray, tile: Record, left: int, bottom: int, colour:
 
 
 @compiled
-def _draw(scene: Scene, textures: Textures, for_stage: StageMemory, for_tiles: TileMemory, image: np.ndarray) -> None:
-    stage, tile = set_stage(scene, for_stage), for_tiles.tile[0]
-    tile.pixel = 2.0 / len(image)
+def _redraw(scene: Scene, textures: Textures, canvas: Canvas) -> None:
+    stage, tile, history, image = set_stage(scene, canvas.stage), canvas.tile[0], canvas.history, canvas.image
+    turned, changes = compare(history, stage, canvas.stage)
+    tile.pixel, number = 2.0 / len(image), 0
     for bottom in range(0, len(image), SIDE):
         for left in range(0, len(image), SIDE):
-            _move_tile(tile, left, bottom)
-            _write_tile(image, tile, left, bottom, _draw_tile(stage, textures, tile, for_tiles.candidates))
+            if turned or is_touched(history, stage, changes, number):
+                _move_tile(tile, left, bottom)
+                colour = _draw_tile(stage, textures, history.areas[number], tile, canvas.candidates)
+                _write_tile(image, tile, left, bottom, colour)
+            number += 1
 
 
 @kernel
-def draw(scene: Scene, textures: Textures, for_stage: StageMemory, for_tiles: TileMemory, image: np.ndarray) -> None:
-    """Fills a square RGB image."""
-    _draw(scene, textures, for_stage, for_tiles, image)
+def draw(scene: Scene, textures: Textures, canvas: Canvas) -> None:
+    """Brings the canvas's image up to date."""
+    _redraw(scene, textures, canvas)

@@ -7,17 +7,18 @@ import numpy as np
 from pixelfleet.actors.raycast.jit import compiled, inlined
 from pixelfleet.actors.raycast.lanes import WIDTH, Vec, largest
 from pixelfleet.actors.raycast.maths import HUGE, length, vec
-from pixelfleet.actors.raycast.scene import DECORATION, MAX_LIGHTS, PLANE, Record, Scene
+from pixelfleet.actors.raycast.scene import DECORATION, PLANE, Record, Scene
 from pixelfleet.actors.raycast.shapes import bounding_radius, is_behind
 from pixelfleet.actors.raycast.views import (
     CAMERA_VIEW,
     FIRST_LIGHT_VIEW,
     MIRROR_VIEW,
     VIEW,
+    VIEWS,
     aim_camera,
     aim_light,
     aim_through_mirror,
-    clear_outlines,
+    clear_outline,
     outline,
 )
 
@@ -36,7 +37,7 @@ class Stage(NamedTuple):
     order: np.ndarray  # of geoms: the opaque ones, then the transparent ones from near to far
     casters: np.ndarray  # room for a list of geoms
     mirror: int  # the geom that reflects
-    shadow_lights: int  # a bit for each light that casts shadows
+    views_in_use: int  # a bit for each; a light has a view if it casts shadows
 
 
 class StageMemory(NamedTuple):
@@ -47,9 +48,9 @@ class StageMemory(NamedTuple):
 
 
 def stage_memory(geoms: int) -> StageMemory:
-    views, slots = FIRST_LIGHT_VIEW + MAX_LIGHTS, -(-geoms // WIDTH) * WIDTH
-    outlines = np.zeros((views, 4, slots), np.float32)
-    return StageMemory(np.zeros(views, VIEW), outlines, np.zeros(slots, np.int64), np.zeros(slots, np.int64))
+    slots = -(-geoms // WIDTH) * WIDTH
+    outlines = np.zeros((VIEWS, 4, slots), np.float32)
+    return StageMemory(np.zeros(VIEWS, VIEW), outlines, np.zeros(slots, np.int64), np.zeros(slots, np.int64))
 
 
 @inlined
@@ -95,10 +96,11 @@ def _appears(stage: Stage, index: int, view: int) -> bool:
 
 @compiled
 def _outline_all(stage: Stage, view: int) -> None:
-    clear_outlines(stage.outlines[view])
     for slot in range(len(stage.order)):
         if _appears(stage, stage.order[slot], view):
             outline(stage.outlines[view], slot, stage.views[view], stage.geoms[stage.order[slot]])
+        else:
+            clear_outline(stage.outlines[view], slot)
 
 
 @compiled
@@ -116,8 +118,7 @@ def set_stage(scene: Scene, memory: StageMemory) -> Stage:
         if lights[light].castshadow and quality.shadow_size > 0:
             aim_light(views[FIRST_LIGHT_VIEW + light], lights[light], views[CAMERA_VIEW], quality)
             in_use |= 1 << (FIRST_LIGHT_VIEW + light)
-    shadow_lights = in_use >> FIRST_LIGHT_VIEW
-    stage = Stage(geoms, lights, scene.quality, views, memory.outlines, order, memory.casters, mirror, shadow_lights)
+    stage = Stage(geoms, lights, scene.quality, views, memory.outlines, order, memory.casters, mirror, in_use)
     for view in range(len(views)):
         if in_use >> view & 1:
             _outline_all(stage, view)

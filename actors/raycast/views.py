@@ -8,7 +8,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from pixelfleet.actors.raycast.jit import compiled, inlined
 from pixelfleet.actors.raycast.lanes import WIDTH, Lanes, Vec, bitset, floor, lane_numbers, largest, load, smallest, xyz
 from pixelfleet.actors.raycast.maths import HUGE, cross, dot, put, reflect, unit, vec
-from pixelfleet.actors.raycast.scene import DIRECTIONAL, Record, struct
+from pixelfleet.actors.raycast.scene import DIRECTIONAL, MAX_LIGHTS, Record, struct
 from pixelfleet.actors.raycast.shapes import axis, half_extents, to_world
 
 # Screen coordinates run from -1 to 1, rightwards and upwards.
@@ -23,6 +23,8 @@ VIEW = struct(
     tint="f4",  # scales the colour of every shape
 )
 CAMERA_VIEW, MIRROR_VIEW, FIRST_LIGHT_VIEW = range(3)
+VIEWS = FIRST_LIGHT_VIEW + MAX_LIGHTS
+AREA = struct(left="f4", right="f4", bottom="f4", top="f4")  # of a screen
 
 # A view's outlines are four rows that hold, for each shape, a rectangle around it on the screen.
 LEFT, RIGHT, BOTTOM, TOP = range(4)
@@ -100,12 +102,23 @@ def _box_corners(geom: Record) -> Vec:
     return vec(geom.pos) + to_world(geom, signs * half_extents(geom))
 
 
+@inlined
+def clear_outline(outlines: np.ndarray, slot: int) -> None:
+    outlines[LEFT, slot] = math.inf
+
+
+@inlined
+def copy_outline(outlines: np.ndarray, slot: int, source: np.ndarray, source_slot: int) -> None:
+    for side in range(len(outlines)):
+        outlines[side, slot] = source[side, source_slot]
+
+
 @compiled
 def outline(outlines: np.ndarray, slot: int, view: Record, geom: Record) -> None:
     corners = project(view, _box_corners(geom))
     if largest(corners.z) < view.near:
-        return
-    if smallest(corners.z) < view.near and not view.parallel:  # it passes the eye, so it may reach anywhere
+        clear_outline(outlines, slot)
+    elif smallest(corners.z) < view.near and not view.parallel:  # it passes the eye, so it may reach anywhere
         outlines[LEFT, slot] = outlines[BOTTOM, slot] = -HUGE
         outlines[RIGHT, slot] = outlines[TOP, slot] = HUGE
     else:
@@ -114,24 +127,51 @@ def outline(outlines: np.ndarray, slot: int, view: Record, geom: Record) -> None
 
 
 @inlined
-def clear_outlines(outlines: np.ndarray) -> None:
-    for slot in range(outlines.shape[1]):
-        outlines[LEFT, slot] = math.inf
+def clear_area(area: Record) -> None:
+    area.left = area.bottom = math.inf
+    area.right = area.top = -math.inf
+
+
+@inlined
+def widen(area: Record, left: float, right: float, bottom: float, top: float) -> None:
+    area.left, area.right = min(area.left, left), max(area.right, right)
+    area.bottom, area.top = min(area.bottom, bottom), max(area.top, top)
+
+
+@inlined
+def _touching(
+    outlines: np.ndarray, count: int, first: int, left: float, right: float, bottom: float, top: float
+) -> int:
+    """A bit for each of 16 outlines, starting at `first`, that is among the `count` in use and touches an area."""
+    block = first // WIDTH
+    across = (load(outlines[LEFT], block) <= right) & (load(outlines[RIGHT], block) >= left)
+    upright = (load(outlines[BOTTOM], block) <= top) & (load(outlines[TOP], block) >= bottom)
+    return bitset(across & upright & (lane_numbers() < count - first))
+
+
+@inlined
+def touches_any(outlines: np.ndarray, count: int, area: Record) -> bool:
+    for first in range(0, count, WIDTH):
+        if _touching(outlines, count, first, area.left, area.right, area.bottom, area.top):
+            return True
+    return False
 
 
 @inlined
 def find_overlaps(
-    outlines: np.ndarray, order: np.ndarray, area: tuple[float, float, float, float], found: np.ndarray
+    outlines: np.ndarray, order: np.ndarray, sides: tuple[float, ...], searched: Record, found: np.ndarray
 ) -> int:
-    """Lists in `found` the shapes of `order` whose outlines touch an area of the screen, and counts them."""
-    left, right, bottom, top = area
+    """Lists in `found` the shapes of `order` whose outlines touch an area of the screen, and counts them.
+
+    `searched` grows to take in that area, given as its left, right, bottom and top.
+    """
+    left, right, bottom, top = sides
+    widen(searched, left, right, bottom, top)
     count = 0
-    for block in range((len(order) + WIDTH - 1) // WIDTH):
-        across = (load(outlines[LEFT], block) <= right) & (load(outlines[RIGHT], block) >= left)
-        upright = (load(outlines[BOTTOM], block) <= top) & (load(outlines[TOP], block) >= bottom)
-        touching = bitset(across & upright)
+    for first in range(0, len(order), WIDTH):
+        touching = _touching(outlines, len(order), first, left, right, bottom, top)
         while touching:
-            found[count] = order[block * WIDTH + trailing_zeros(touching)]
+            found[count] = order[first + trailing_zeros(touching)]
             count += 1
             touching &= touching - 1
     return count

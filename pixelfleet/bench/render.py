@@ -1,0 +1,101 @@
+"""Compares the ray caster with MuJoCo's renderer, for speed and for likeness."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pixelfleet.actors import suite  # before MuJoCo, since it picks the OpenGL backend
+
+# isort: split
+import mujoco
+
+from pixelfleet.actors.raycast import RayCaster, why_unsupported
+from pixelfleet.common.tasks import default_camera
+
+FAR_OFF = 32  # levels of 255
+_IMAGES_PER_EPISODE = 5
+_STEPS_PER_IMAGE = 10
+
+
+class Errors(NamedTuple):
+    """How a picture differs from MuJoCo's. Differences are absolute, in levels of 255."""
+
+    mean_error: float
+    far_off_percent: float  # of pixels, by more than FAR_OFF in some channel
+    body_error: float  # the mean over everything but planes and sky; 0 if nothing else is in sight
+
+
+def errors(image: np.ndarray, reference: np.ndarray, bodies: np.ndarray) -> Errors:
+    """For one picture or a stack of them, with `bodies` from `body_pixels`."""
+    difference = np.abs(image.astype(int) - reference)
+    far_off = difference.max(axis=-1) > FAR_OFF
+    on_bodies = difference[bodies].mean() if bodies.any() else 0.0
+    return Errors(float(difference.mean()), float(100 * far_off.mean()), float(on_bodies))
+
+
+def body_pixels(physics: Any, size: int, camera: int) -> np.ndarray:
+    """Where MuJoCo's segmentation sees anything but planes and sky."""
+    index, kind = np.moveaxis(physics.render(size, size, camera_id=camera, segmentation=True), -1, 0)
+    planes = np.flatnonzero(physics.model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE)
+    return (index >= 0) & ~((kind == int(mujoco.mjtObj.mjOBJ_GEOM)) & np.isin(index, planes))
+
+
+def random_states(env: Any, count: int) -> Iterator[None]:
+    """Moves the environment through `count` states of short, seeded, random episodes."""
+    spec, rng = env.action_spec(), np.random.default_rng(0)
+    for index in range(count):
+        if index % _IMAGES_PER_EPISODE == 0:
+            env.reset()
+        action = rng.uniform(spec.minimum, spec.maximum, spec.shape)
+        for _ in range(_STEPS_PER_IMAGE):
+            env.step(action)
+        yield
+
+
+def measure(tasks: Sequence[str], size: int = 84, images: int = 20) -> list[dict[str, float | str]]:
+    """One row per task. That of a task which the ray caster refuses has only `task` and `unsupported`."""
+    if images < 1:
+        raise ValueError("At least one image is needed.")
+    return [{"task": task, **_measure_task(task, size, images)} for task in tasks]
+
+
+def _measure_task(task: str, size: int, images: int) -> dict[str, float | str]:
+    env, camera = suite.load(task), default_camera(task)
+    physics = env.physics
+    try:
+        env.reset()
+        if reason := why_unsupported(physics, camera):
+            return {"unsupported": reason}
+        ours = _Timed(RayCaster(physics, size, camera).render)
+        stock = _Timed(lambda: physics.render(size, size, camera_id=camera))
+        bodies = []
+        for _ in random_states(env, images):
+            ours.draw()
+            stock.draw()
+            bodies.append(body_pixels(physics, size, camera))
+    finally:
+        physics.free()
+    likeness = errors(np.stack(ours.images), np.stack(stock.images), np.stack(bodies))
+    return {"ours_ms": ours.ms, "mujoco_ms": stock.ms, "speedup": stock.ms / ours.ms, **likeness._asdict()}
+
+
+class _Timed:
+    """Keeps a renderer's pictures and the CPU time of all threads, which is what one core would need."""
+
+    def __init__(self, render: Callable[[], np.ndarray]) -> None:
+        render()  # the first picture compiles code or shaders
+        self._render = render
+        self._seconds: list[float] = []
+        self.images: list[np.ndarray] = []
+
+    def draw(self) -> None:
+        start = time.process_time()
+        image = self._render()
+        self._seconds.append(time.process_time() - start)
+        self.images.append(image)
+
+    @property
+    def ms(self) -> float:
+        return 1000 * float(np.median(self._seconds))
