@@ -3,16 +3,16 @@
 import numpy as np
 from dm_control.mujoco import Physics
 
-from pixelfleet.actors.raycast.mipmaps import Textures, load_textures
+from pixelfleet.actors.raycast.mipmaps import load_textures
 from pixelfleet.actors.raycast.raster import blank_canvas, draw
-from pixelfleet.actors.raycast.scene import Scene, SceneReader, UnsupportedSceneError
+from pixelfleet.actors.raycast.scene import SceneReader, UnsupportedSceneError
 from pixelfleet.actors.raycast.support import first_obstacle
 
 
 class RayCaster:
     """Draws what `physics.render(size, size, camera_id=camera)` would, on one thread and without OpenGL.
 
-    Like MuJoCo's renderer, it reads the pixels of textures once. All else is read afresh for each picture.
+    Like MuJoCo's renderer, it reads textures and quality settings once, and all else afresh for each picture.
     """
 
     def __init__(self, physics: Physics, size: int, camera: int) -> None:
@@ -25,8 +25,8 @@ class RayCaster:
         """A new (size, size, 3) uint8 picture. Raises UnsupportedSceneError rather than draw a wrong one."""
         if self._physics.model.ptr is not self._reader.model:  # the physics was reloaded
             self._load_model()
-        scene = _checked(self._reader.read(self._physics.data.ptr), self._textures)
-        draw(scene, self._textures, self._canvas)
+        if obstacle := draw(self._reader.read(self._physics.data.ptr), self._textures, self._canvas):
+            raise UnsupportedSceneError(obstacle)
         return self._canvas.image.copy()
 
     def _load_model(self) -> None:
@@ -40,13 +40,6 @@ def why_unsupported(physics: Physics, camera: int) -> str | None:
     """Names what keeps `RayCaster` from drawing the scene faithfully, or returns None."""
     try:
         reader = SceneReader(physics.model.ptr, camera)
-        _checked(reader.read(physics.data.ptr), load_textures(physics.model.ptr))
+        return first_obstacle(reader.read(physics.data.ptr), load_textures(physics.model.ptr)) or None
     except UnsupportedSceneError as error:
         return str(error)
-    return None
-
-
-def _checked(scene: Scene, textures: Textures) -> Scene:
-    if obstacle := first_obstacle(scene, textures):
-        raise UnsupportedSceneError(obstacle)
-    return scene

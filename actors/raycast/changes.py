@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pixelfleet.actors.raycast.jit import compiled, inlined
-from pixelfleet.actors.raycast.scene import GEOM, LIGHT, MAX_LIGHTS, QUALITY, struct
+from pixelfleet.actors.raycast.scene import GEOM, LIGHT, MAX_LIGHTS, struct
 from pixelfleet.actors.raycast.stage import Stage, StageMemory, stage_memory
 from pixelfleet.actors.raycast.views import AREA, CAMERA_VIEW, VIEW, VIEWS, copy_outline, touches_any
 
@@ -23,14 +23,13 @@ class History(NamedTuple):
     summary: np.ndarray
     geoms: np.ndarray
     lights: np.ndarray
-    quality: np.ndarray
     last: StageMemory
     changed: np.ndarray  # by view: the outlines of shapes that have changed, old and new
     areas: np.ndarray  # by tile and view
 
 
 def empty_history(geoms: int, tiles: int) -> History:
-    copies = np.zeros(1, _SUMMARY), np.zeros(geoms, GEOM), np.zeros(MAX_LIGHTS, LIGHT), np.zeros(1, QUALITY)
+    copies = np.zeros(1, _SUMMARY), np.zeros(geoms, GEOM), np.zeros(MAX_LIGHTS, LIGHT)
     return History(*copies, stage_memory(geoms), stage_memory(2 * geoms).outlines, np.zeros((tiles, VIEWS), AREA))
 
 
@@ -55,8 +54,7 @@ def _same_setting(history: History, stage: Stage) -> bool:
     """Whether a shape that has not changed looks as it did."""
     last = history.summary[0]
     same_parts = (last.lights, last.mirror, last.views_in_use) == (len(stage.lights), stage.mirror, stage.views_in_use)
-    same_lights = _same(history.lights, stage.lights) and _same(history.quality, stage.quality)
-    return same_parts and same_lights and _same(history.last.views, stage.views)
+    return same_parts and _same(history.lights, stage.lights) and _same(history.last.views, stage.views)
 
 
 @compiled
@@ -90,7 +88,6 @@ def compare(history: History, stage: Stage, memory: StageMemory) -> tuple[bool, 
     last.mirror, last.views_in_use = stage.mirror, stage.views_in_use
     _copy(history.geoms, stage.geoms)
     _copy(history.lights, stage.lights)
-    _copy(history.quality, stage.quality)
     _copy(history.last.views, memory.views)
     _copy(history.last.order, memory.order)
     _copy(history.last.outlines.reshape(-1), memory.outlines.reshape(-1))

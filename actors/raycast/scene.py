@@ -98,7 +98,7 @@ class SceneReader:
         self._geoms = _in_place(self._scene.geoms, GEOM)
         self._lights = _in_place(self._scene.lights, LIGHT)[:MAX_LIGHTS]
         self._eyes = _in_place(self._scene.camera, CAMERA)
-        self._quality = np.zeros(1, QUALITY)
+        self._quality = _quality(model)
         self.capacity = len(self._geoms)
 
     def read(self, data: mujoco.MjData) -> Scene:
@@ -107,10 +107,13 @@ class SceneReader:
         mujoco.mjv_updateScene(model, data, self._options, None, self._camera, mujoco.mjtCatBit.mjCAT_ALL, scene)
         if scene.ngeom == self.capacity:
             raise UnsupportedSceneError("more shapes than the model's geoms, sites and tendons account for")
-        scales, quality = model.vis.map, model.vis.quality
-        shadows = model.stat.extent * scales.shadowclip, scales.shadowscale, quality.shadowsize
-        self._quality[0] = *shadows, quality.numquads, quality.numslices, quality.numstacks, quality.offsamples
         return Scene(self._geoms[: scene.ngeom], self._lights[: scene.nlight], self._eyes, self._quality)
+
+
+def _quality(model: mujoco.MjModel) -> np.ndarray:
+    scales, quality = model.vis.map, model.vis.quality
+    shadows = model.stat.extent * scales.shadowclip, scales.shadowscale, quality.shadowsize
+    return np.array([(*shadows, quality.numquads, quality.numslices, quality.numstacks, quality.offsamples)], QUALITY)
 
 
 def _in_place(structs: Any, dtype: np.dtype) -> np.ndarray:

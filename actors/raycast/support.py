@@ -4,8 +4,8 @@ import numpy as np
 
 from pixelfleet.actors.raycast.jit import kernel
 from pixelfleet.actors.raycast.mipmaps import NO_SKY, Textures
-from pixelfleet.actors.raycast.raster import SAMPLES
 from pixelfleet.actors.raycast.scene import BOX, CAPSULE, DIRECTIONAL, PLANE, SPHERE, SPOT, Scene
+from pixelfleet.actors.raycast.tiles import SAMPLES
 
 
 @kernel
