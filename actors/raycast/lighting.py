@@ -1,88 +1,89 @@
-"""OpenGL's fixed-function lighting, in MuJoCo's passes, with shadows."""
+"""OpenGL's fixed-function lighting, in MuJoCo's passes."""
+
+from typing import TypeAlias
 
 import numpy as np
 
-from pixelfleet.actors.raycast.facets import Facet, Vertex, corner_weights
+from pixelfleet.actors.raycast.facets import Facet, corner_weights
 from pixelfleet.actors.raycast.jit import inlined
 from pixelfleet.actors.raycast.lanes import (
-    Lanes,
     Mask,
     Vec,
-    bitset,
     lanes,
-    largest,
     maximum,
     minimum,
-    smallest,
-    where,
+    rsqrt,
     xyz,
 )
-from pixelfleet.actors.raycast.maths import HUGE, clip, cos_sin, dot, power, unit, vec
+from pixelfleet.actors.raycast.maths import HUGE, TINY, clip, cos_sin, dot, power, unit, vec
 from pixelfleet.actors.raycast.scene import SPOT, Record
-from pixelfleet.actors.raycast.shapes import enter
+from pixelfleet.actors.raycast.shadows import unshadowed
 from pixelfleet.actors.raycast.stage import Stage
-from pixelfleet.actors.raycast.views import FIRST_LIGHT_VIEW, find_overlaps, project
+from pixelfleet.actors.raycast.views import FIRST_LIGHT_VIEW
 
-_SHADOW_BIAS = 1.5  # in texels of the shadow map
+# A direction for each corner of a facet. A number for each goes in a Vec, so that the CPU overlaps the three.
+_Corners: TypeAlias = tuple[Vec, Vec, Vec]
 
 
 @inlined
-def _incoming(light: Record, point: Vec) -> tuple[Vec, Lanes]:
-    """The direction of a light, and the share of it that reaches a point."""
+def _dots(first: _Corners, second: _Corners) -> Vec:
+    return xyz(dot(first[0], second[0]), dot(first[1], second[1]), dot(first[2], second[2]))
+
+
+@inlined
+def _towards(target: Vec, facet: Facet) -> tuple[_Corners, Vec]:
+    """The direction and the distance from each corner to a point."""
+    offsets = target - facet.a.point, target - facet.b.point, target - facet.c.point
+    squares = _dots(offsets, offsets)
+    scales = rsqrt(squares + TINY)
+    return (offsets[0] * scales.x, offsets[1] * scales.y, offsets[2] * scales.z), squares * scales
+
+
+@inlined
+def _is_positive(values: Vec) -> Vec:
+    return clip(values * HUGE, 0.0, 1.0)
+
+
+@inlined
+def _incoming(light: Record, facet: Facet) -> tuple[_Corners, Vec]:
+    """The direction of a light from each corner, and the share of the light that arrives."""
     backwards = -unit(vec(light.dir))
     if light.type != SPOT:
-        return backwards, lanes(1.0)
-    offset = vec(light.pos) - point
-    direction = unit(offset)
-    distance, cosine = dot(offset, direction), dot(direction, backwards)
-    edge, _ = cos_sin(lanes(light.cutoff) * (1 / 360))
+        return (backwards, backwards, backwards), xyz(1.0, 1.0, 1.0)
+    directions, distance = _towards(vec(light.pos), facet)
+    cosine, (edge, _) = _dots(directions, (backwards, backwards, backwards)), cos_sin(lanes(light.cutoff) * (1 / 360))
     fading = light.attenuation[0] + distance * (light.attenuation[1] + distance * light.attenuation[2])
-    return direction, where(cosine >= edge, power(cosine, light.exponent) / fading, 0.0)
+    return directions, _is_positive(cosine - edge) / fading * power(cosine, lanes(light.exponent))
 
 
 @inlined
-def _blinn_phong(light: Record, view: Record, geom: Record, vertex: Vertex) -> Vec:
-    direction, strength = _incoming(light, vertex.point)
-    facing, halfway = dot(vertex.normal, direction), unit(direction + unit(vec(view.eye) - vertex.point))
-    matte = vec(geom.rgba) * view.tint * (vec(light.ambient) + vec(light.diffuse) * maximum(facing, 0.0))
-    gloss = power(dot(vertex.normal, halfway), lanes(geom.shininess) * 128.0) * geom.specular
-    return (matte + vec(light.specular) * where(facing > 0.0, gloss, 0.0)) * strength
+def _blinn_phong(light: Record, geom: Record, facet: Facet, to_eye: _Corners) -> tuple[Vec, Vec, Vec]:
+    """How much of a light's ambient, diffuse and specular colours each corner gives back."""
+    to_light, strength = _incoming(light, facet)
+    normals = facet.a.normal, facet.b.normal, facet.c.normal
+    facing = _dots(normals, to_light)
+    # The cosine between the normal and the direction halfway between the light and the eye.
+    highlight = (facing + _dots(normals, to_eye)) * rsqrt(maximum(2.0 + 2.0 * _dots(to_light, to_eye), 1e-6))
+    gloss = _is_positive(facing) * geom.specular * power(highlight, lanes(geom.shininess) * 128.0)
+    return strength, strength * maximum(facing, 0.0), strength * gloss
 
 
 @inlined
 def _light_pass(
-    lights: np.ndarray, chosen: int, glow: Vec, view: Record, geom: Record, facet: Facet, blend: Vec
+    lights: np.ndarray, chosen: int, glow: float, view: Record, geom: Record, facet: Facet, blend: Vec
 ) -> Vec:
     """The colour under the lights whose bits are set in `chosen`: found at the corners, then blended."""
-    a = b = c = glow
+    colour, (to_eye, _) = vec(geom.rgba) * view.tint, _towards(vec(view.eye), facet)
+    a = b = c = colour * glow
     for index in range(len(lights)):
         if chosen >> index & 1:
-            a += _blinn_phong(lights[index], view, geom, facet.a)
-            b += _blinn_phong(lights[index], view, geom, facet.b)
-            c += _blinn_phong(lights[index], view, geom, facet.c)
+            light = lights[index]
+            ambient, diffuse, specular = colour * vec(light.ambient), colour * vec(light.diffuse), vec(light.specular)
+            strength, matte, gloss = _blinn_phong(light, geom, facet, to_eye)
+            a += ambient * strength.x + diffuse * matte.x + specular * gloss.x
+            b += ambient * strength.y + diffuse * matte.y + specular * gloss.y
+            c += ambient * strength.z + diffuse * matte.z + specular * gloss.z
     return clip(minimum(a, 1.0) * blend.x + minimum(b, 1.0) * blend.y + minimum(c, 1.0) * blend.z, 0.0, 1.0)
-
-
-@inlined
-def _unshadowed(stage: Stage, searched: Record, light: int, receiver: int, point: Vec, wanted: Mask) -> Lanes:
-    """1 where a light reaches the point and 0 where another shape is in the way, for the wanted lanes."""
-    view, reached = stage.views[FIRST_LIGHT_VIEW + light], lanes(1.0)
-    place = project(view, point)
-    mapped = wanted & (abs(place.x) < 1.0) & (abs(place.y) < 1.0) & (place.z > view.near)
-    if not bitset(mapped):
-        return reached
-    low, high = where(mapped, place, HUGE), where(mapped, place, -HUGE)
-    area = smallest(low.x), largest(high.x), smallest(low.y), largest(high.y)
-    # Along this ray the point is at 0 and the light at 1.
-    to_light = vec(view.forward) * -place.z if view.parallel else vec(view.eye) - point
-    texel = lanes(2.0 * view.half_width / stage.quality[0].shadow_size)
-    start, end = _SHADOW_BIAS * (texel / place.z if view.parallel else texel), 1.0 - view.near / place.z
-    count = find_overlaps(stage.outlines[FIRST_LIGHT_VIEW + light], stage.order, area, searched, stage.casters)
-    for caster in stage.casters[:count]:
-        if caster != receiver:  # every shape is convex
-            distance = enter(stage.geoms[caster], point, to_light)
-            reached = where(mapped & (distance > start) & (distance < end), 0.0, reached)
-    return reached
 
 
 @inlined
@@ -96,11 +97,11 @@ def illuminate(
     """
     geom, lights = stage.geoms[index], stage.lights
     apart = 0 if geom.transparent or view.mirrored else stage.views_in_use >> FIRST_LIGHT_VIEW
-    blend, glow = corner_weights(facet, point), vec(geom.rgba) * view.tint * geom.emission
-    total = _light_pass(lights, ~apart, glow, view, geom, facet, blend)
+    blend = corner_weights(facet, point)
+    total = _light_pass(lights, ~apart, geom.emission, view, geom, facet, blend)
     for light in range(len(lights)):
         if apart >> light & 1:
-            added = _light_pass(lights, 1 << light, xyz(0.0, 0.0, 0.0), view, geom, facet, blend)
+            added = _light_pass(lights, 1 << light, np.float32(0), view, geom, facet, blend)
             lit = wanted & (added.x + added.y + added.z > 0.0)
-            total += added * _unshadowed(stage, areas[FIRST_LIGHT_VIEW + light], light, index, point, lit)
+            total += added * unshadowed(stage, areas, FIRST_LIGHT_VIEW + light, index, facet, point, lit)
     return total

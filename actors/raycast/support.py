@@ -7,6 +7,8 @@ from pixelfleet.actors.raycast.mipmaps import NO_SKY, Textures
 from pixelfleet.actors.raycast.scene import BOX, CAPSULE, DIRECTIONAL, PLANE, SPHERE, SPOT, Scene
 from pixelfleet.actors.raycast.tiles import SAMPLES
 
+_FEWEST_SLICES = 24
+
 
 @kernel
 def first_obstacle(scene: Scene, textures: Textures) -> str:
@@ -34,6 +36,9 @@ def first_obstacle(scene: Scene, textures: Textures) -> str:
     eye = scene.eyes[0]
     if eye.orthographic or eye.projection or np.any(eye.distortion):
         return "a camera that is not a plain perspective one"
-    if scene.quality[0].samples != SAMPLES:
+    quality = scene.quality[0]
+    if quality.samples != SAMPLES:
         return "multisampling with other than 4 samples"
+    if quality.slices < _FEWEST_SLICES or quality.stacks < _FEWEST_SLICES // 2:
+        return "meshes with too few slices or stacks to look round"
     return ""
