@@ -179,7 +179,7 @@ class Placement(_Settings):
     """The run folder, by default a new one under runs/. Name one that holds a run to resume it."""
     runtime: Literal["auto", "ray", "inline"] = "auto"
     """Ray actors and Redis, or one process; auto is ray wherever there is a Redis server."""
-    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    device: str = "auto"
     """The learner's device: auto, cpu, cuda or cuda:N."""
     redis_url: SecretStr | None = None
     """An existing Redis to use; the variable PIXELFLEET_REDIS_URL keeps its password out of the command."""

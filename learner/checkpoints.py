@@ -19,6 +19,12 @@ _KEPT = 2
 _POLICY = "policy_version."
 
 
+class Moment(NamedTuple):
+    frames: int
+    updates: int
+    seconds: float
+
+
 class Progress(BaseModel):
     """Where a run stands between two rounds."""
 
@@ -27,8 +33,8 @@ class Progress(BaseModel):
     frames: int = 0
     updates: int = 0
     seconds: float = 0.0
-    owed_evaluations: dict[int, int] = {0: 0}
-    """Each policy version that is still to be scored, with its frames."""
+    owed_evaluations: dict[int, Moment] = {0: Moment(0, 0, 0.0)}
+    """Each policy version that is still to be scored, and when it was made."""
     eval_frames: int | None = None
     eval_returns: list[float] = []
 

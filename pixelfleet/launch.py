@@ -45,11 +45,11 @@ def _train_in_folder(plan: Plan, started: float) -> dict[str, Any]:
             return summary
         if checkpoint.progress.eval_frames != frames:
             raise UsageError(f"{folder.path} is at {frames:,} frames already; name a larger budget")
-    _announce(plan, checkpoint)
 
     frames, updates = (checkpoint.progress.frames, checkpoint.progress.updates) if checkpoint else (0, 0)
     with ExitStack() as stack:
         runtime = stack.enter_context(open_runtime(experiment, plan.placement, folder.key))
+        _announce(plan, checkpoint)
         folder.save_settings(experiment)
         launches = [*summary.get("launches", []), _launch_record(plan, frames)]
         folder.update_summary(status="running", id=summary.get("id", secrets.token_hex(6)), launches=launches)

@@ -37,6 +37,8 @@ def make_plan(named: Mapping[str, Any], config_file: str | Path | None = None) -
     given = {**(_read_config(Path(config_file), named) if config_file else {}), **named}
     placed = {name: given.pop(name) for name in Placement.model_fields if name in given}
     placement = parse(Placement, {"redis_url": os.environ.get("PIXELFLEET_REDIS_URL") or None, **placed})
+    if placement.runtime == "inline" and placed.get("redis_url"):
+        raise UsageError("the inline runtime does not use Redis; leave out redis_url, or use runtime ray")
     device = hardware.find_device(placement.device)
 
     saved = RunFolder(placement.run_dir).saved_settings() if placement.run_dir else None

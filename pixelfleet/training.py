@@ -11,9 +11,9 @@ from pixelfleet.actors.evaluator import Evaluation
 from pixelfleet.common import policy
 from pixelfleet.common.errors import RunError
 from pixelfleet.common.schedule import Schedule, crosses_mark
-from pixelfleet.learner.checkpoints import Checkpoint, Progress
+from pixelfleet.learner.checkpoints import Checkpoint, Moment, Progress
 from pixelfleet.learner.learner import Learner
-from pixelfleet.monitoring.metrics import Interval, RoundResult, Row
+from pixelfleet.monitoring.metrics import Interval, Row
 from pixelfleet.monitoring.progress import ProgressView
 from pixelfleet.planning import Plan
 from pixelfleet.replay_service import episodes
@@ -39,20 +39,18 @@ class Training:
         self._policies: dict[int, bytes] = {}
         self._collecting: dict[int, list[Future[float]]] = {}
         self._evaluating: dict[int, Future[Evaluation]] = {}
-        self._waited = 0.0
 
     def run(self, checkpoint: Checkpoint | None, should_stop: Callable[[], bool]) -> dict[str, Any]:
         """Trains to the budget, or until told to stop, and gives the summary."""
         self._begin(checkpoint)
-        progress, placement = self._progress, self._plan.placement
         saved = time.monotonic()
-        while progress.frames < self._experiment.frames:
+        while not self._finished:
             self._play_round()
-            if progress.frames >= self._experiment.frames:
+            if self._finished:
                 break
             if should_stop():
                 return self._save("stopped")
-            if time.monotonic() - saved >= placement.checkpoint_seconds:
+            if time.monotonic() - saved >= self._plan.placement.checkpoint_seconds:
                 self._save("running")
                 saved = time.monotonic()
         self._record_evaluations(leave=0)
@@ -76,62 +74,54 @@ class Training:
             for actor in range(self._experiment.actors):
                 self._service.push(rows.select(rows.actor == actor))
         for round_ in range(progress.round, progress.round + self._experiment.lag + 1):
-            self._collecting[round_] = self._runtime.collect(round_)
+            self._ask_for_round(round_)
         for version in progress.owed_evaluations:
             self._evaluating[version] = self._runtime.evaluate(version)
-        self._interval = Interval()
+        self._interval = Interval(schedule)
 
     def _play_round(self) -> None:
-        experiment, schedule, progress = self._experiment, self._schedule, self._progress
+        experiment, progress = self._experiment, self._progress
         round_, frames_before = progress.round, progress.frames
         with self._waiting():
             worked = [
                 _result(future, f"actor {actor}'s chunk of round {round_}")
                 for actor, future in enumerate(self._collecting.pop(round_))
             ]
-        rows = self._take_round(round_)
+        rows = self._service.take_round(round_)
+        self._keep(round_, rows)
         report = self._learner.train(round_)
 
         progress.round += 1
         progress.frames += int(rows.frames.sum())
-        finished = progress.frames >= experiment.frames
+        progress.updates += len(report.get("critic_loss", ()))
+        returns = episodes.advance(progress.episodes, rows)
         self._publish(progress.round, self._learner.weights())
         with self._waiting():
-            if not finished:
-                self._collecting[progress.round + experiment.lag] = self._runtime.collect(
-                    progress.round + experiment.lag
-                )
-            if finished or crosses_mark(frames_before, progress.frames, experiment.eval_every):
-                progress.owed_evaluations[progress.round] = progress.frames
+            if not self._finished:
+                self._ask_for_round(progress.round + experiment.lag)
+            if self._finished or crosses_mark(frames_before, progress.frames, experiment.eval_every):
+                progress.owed_evaluations[progress.round] = self._now()
                 self._evaluating[progress.round] = self._runtime.evaluate(progress.round)
         self._record_evaluations(leave=_MOST_OWED_EVALUATIONS)
         self._retire_policies()
 
-        version = int(rows.policy_version.min())
-        result = RoundResult(
-            frames=progress.frames - frames_before,
-            updates=len(report.get("critic_loss", ())),
-            episode_returns=episodes.advance(progress.episodes, rows),
-            update_report=report,
-            actor_seconds=statistics.fmean(worked),
-            learner_wait_seconds=self._waited,
-            lag_rounds=round_ - version,
-            lag_updates=schedule.updates_before(round_) - schedule.updates_before(version),
-        )
-        self._interval.rounds.append(result)
-        self._waited = 0.0
-        progress.updates += result.updates
-        if finished or crosses_mark(frames_before, progress.frames, self._plan.placement.log_every):
-            self._record(Row(progress.frames, progress.updates, self._seconds(), self._interval.take()))
+        self._interval.add_round(rows, returns, report, worked)
+        if self._finished or crosses_mark(frames_before, progress.frames, self._plan.placement.log_every):
+            self._record(Row(*self._now(), self._interval.take()))
         self._view.show_round(progress.frames, progress.updates)
 
-    def _take_round(self, round_: int) -> Chunk:
-        rows = self._service.take_round(round_)
+    @property
+    def _finished(self) -> bool:
+        return self._progress.frames >= self._experiment.frames
+
+    def _ask_for_round(self, round_: int) -> None:
+        self._collecting[round_] = self._runtime.collect(round_)
+
+    def _keep(self, round_: int, rows: Chunk) -> None:
         self._learner.ring.add(rows)
         self._folder.replay.add(rows)
         if round_ >= self._schedule.held_rounds:
             self._service.drop_round(round_ - self._schedule.held_rounds)
-        return rows
 
     def _publish(self, version: int, weights: bytes) -> None:
         self._policies[version] = weights
@@ -150,14 +140,13 @@ class Training:
         for version, future in [*self._evaluating.items()]:
             if len(self._evaluating) <= leave and not future.done():
                 return
-            frames = progress.owed_evaluations[version]
+            made = progress.owed_evaluations[version]
             with self._waiting():
-                returns, video = _result(future, f"the evaluation at {frames} frames")
+                returns, video = _result(future, f"the evaluation at {made.frames} frames")
             del self._evaluating[version], progress.owed_evaluations[version]
-            progress.eval_frames, progress.eval_returns = frames, returns
+            progress.eval_frames, progress.eval_returns = made.frames, returns
             values = {"eval/return": statistics.fmean(returns), "eval/return_std": statistics.pstdev(returns)}
-            updates = self._schedule.updates_before(version)
-            row = Row(frames, updates, self._seconds(), values, self._folder.save_video(frames, video))
+            row = Row(*made, values, self._folder.save_video(made.frames, video))
             self._record(row)
             self._view.show_evaluation(row)
 
@@ -167,7 +156,7 @@ class Training:
 
     def _save(self, status: str) -> dict[str, Any]:
         folder, progress = self._folder, self._progress
-        progress.seconds = self._seconds()
+        progress.seconds = self._now().seconds
         # The record comes first, so that a checkpoint never points past its end.
         folder.replay.flush()
         folder.metrics.flush()
@@ -187,14 +176,14 @@ class Training:
             policy_sha256=policy.digest(weights),
         )
 
-    def _seconds(self) -> float:
-        return time.monotonic() - self._started
+    def _now(self) -> Moment:
+        return Moment(self._progress.frames, self._progress.updates, time.monotonic() - self._started)
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:
         started = time.perf_counter()
         yield
-        self._waited += time.perf_counter() - started
+        self._interval.learner_waited += time.perf_counter() - started
 
 
 def _result(future: Future[Result], what: str) -> Result:

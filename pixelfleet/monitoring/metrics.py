@@ -1,5 +1,6 @@
 """Sums up rounds into rows of metrics."""
 
+import statistics
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -8,9 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike
+
+from pixelfleet.common.schedule import Schedule
+from pixelfleet.replay_service.chunk import Chunk
 
 FORMAT = 1
 _BINS = 32
+_REPORTED_AS = {"q": "q", "trim_low": "q/trim_low", "trim_high": "q/trim_high"}
 _SCHEMA = pa.schema(
     {
         "frames": pa.int64(),
@@ -46,50 +52,47 @@ class Row(NamedTuple):
         return pa.Table.from_pylist(records, _SCHEMA)
 
 
-class RoundResult(NamedTuple):
-    frames: int
-    updates: int
-    episode_returns: Sequence[float]
-    update_report: Mapping[str, np.ndarray]
-    actor_seconds: float
-    """The time an actor worked, on average."""
-    learner_wait_seconds: float
-    lag_rounds: int
-    lag_updates: int
-
-
 class Interval:
     """The rounds since the last row."""
 
-    def __init__(self) -> None:
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule = schedule
+        self._restart()
+
+    def _restart(self) -> None:
         self._started = time.perf_counter()
-        self.rounds: list[RoundResult] = []
+        self._frames = self._updates = 0
+        self._actors_worked = self.learner_waited = 0.0
+        self._samples: defaultdict[str, list[ArrayLike]] = defaultdict(list)
+
+    def add_round(
+        self, rows: Chunk, returns: Sequence[float], report: Mapping[str, np.ndarray], actor_seconds: Sequence[float]
+    ) -> None:
+        self._frames += int(rows.frames.sum())
+        self._updates += len(report.get("critic_loss", ()))
+        self._actors_worked += statistics.fmean(actor_seconds)
+        round_, version = int(rows.round[0]), int(rows.policy_version.min())
+        updates_before = self._schedule.updates_before
+        self._samples["policy_lag/rounds"].append([round_ - version])
+        self._samples["policy_lag/updates"].append([updates_before(round_) - updates_before(version)])
+        if returns:
+            self._samples["train/return"].append(returns)
+        for name, values in report.items():
+            self._samples[_REPORTED_AS.get(name, f"train/{name}")].append(values)
 
     def take(self) -> dict[str, float | Histogram]:
-        now = time.perf_counter()
-        seconds, rounds = now - self._started, self.rounds
-        self._started, self.rounds = now, []
+        seconds = time.perf_counter() - self._started
         values: dict[str, float | Histogram] = {
-            "speed/updates_per_second": sum(result.updates for result in rounds) / seconds,
-            "speed/frames_per_second": sum(result.frames for result in rounds) / seconds,
-            "waiting/learner": sum(result.learner_wait_seconds for result in rounds) / seconds,
+            "speed/updates_per_second": self._updates / seconds,
+            "speed/frames_per_second": self._frames / seconds,
+            "waiting/learner": self.learner_waited / seconds,
             # Actors run ahead, so some of their work on these rounds may date from before the interval.
-            "waiting/actors": max(0.0, 1 - sum(result.actor_seconds for result in rounds) / seconds),
-            "policy_lag/rounds": float(np.mean([result.lag_rounds for result in rounds])),
-            "policy_lag/updates": float(np.mean([result.lag_updates for result in rounds])),
+            "waiting/actors": max(0.0, 1 - self._actors_worked / seconds),
         }
-        if returns := [total for result in rounds for total in result.episode_returns]:
-            values["train/return"] = float(np.mean(returns))
-        reported = defaultdict(list)
-        for result in rounds:
-            for name, column in result.update_report.items():
-                reported[name].append(column)
-        for name, columns in reported.items():
-            joined = np.concatenate(columns, axis=-1, dtype=np.float64)
-            if name == "q":
-                values |= _q_values(joined)
-            else:
-                values[f"q/{name}" if name.startswith("trim_") else f"train/{name}"] = float(joined.mean())
+        for name, parts in self._samples.items():
+            samples = np.concatenate(parts, axis=-1, dtype=np.float64)
+            values |= _q_values(samples) if name == "q" else {name: float(samples.mean())}
+        self._restart()
         return values
 
 

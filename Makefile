@@ -1,0 +1,19 @@
+BIN := .venv/bin
+
+.PHONY: setup train test check
+
+setup:
+	@scripts/setup.sh
+
+# Flags go in ARGS: make train ARGS="--task cheetah_run"
+train: setup
+	$(BIN)/pixelfleet train $(ARGS)
+
+check: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: check
+	$(BIN)/pytest $(ARGS)

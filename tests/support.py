@@ -1,0 +1,94 @@
+"""Small experiments, and readers of what a run leaves behind."""
+
+import subprocess
+import sys
+import time
+
+import numpy as np
+import psutil
+import pyarrow.parquet as pq
+import torch
+
+from pixelfleet.common import presets, seeding
+from pixelfleet.common.views import Viewer
+from pixelfleet.learner.agent import Agent
+from pixelfleet.learner.draws import Draws, draw
+from pixelfleet.learner.ring import Batch
+from pixelfleet.replay_service import chunk
+
+ACTIONS = 2
+TINY_NETWORKS = {"image_size": 20, "conv_channels": 8, "features": 12, "hidden": 16, "batch_size": 8}
+# Episodes of 20 steps.
+TINY_RUN = TINY_NETWORKS | {
+    "preset": "compact",
+    "device": "cpu",
+    "threads": 1,
+    "action_repeat": 50,
+    "chunk_steps": 3,
+    "random_steps": 12,
+    "updates_per_step": 1,
+    "frames": 4500,
+    "eval_every": 1500,
+    "eval_episodes": 2,
+    "wandb": "off",
+}
+
+
+def tiny(preset="drq", **settings):
+    return presets.expand({"preset": preset, **TINY_NETWORKS, **settings})
+
+
+def trained_looking_agent(experiment, device="cpu"):
+    """No zero biases and no target equal to its source, behind which a mix-up could hide."""
+    agent = Agent(experiment, ACTIONS, torch.device(device))
+    random = torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for parameter in agent.parameters():
+            parameter += 0.03 * torch.randn(parameter.shape, generator=random).to(device)
+    return agent
+
+
+def update_inputs(experiment, seed=0):
+    random = seeding.generator(seed, "test")
+    samples, side = experiment.batch_size, Viewer(experiment).render_size
+    images = torch.from_numpy(random.integers(256, size=(40, side, side, 3), dtype=np.uint8))
+    stack, next_stack = torch.from_numpy(random.integers(40, size=(2, samples, experiment.stack)))
+    action = torch.from_numpy(random.uniform(-1, 1, (samples, ACTIONS))).float()
+    reward, discount = torch.from_numpy(random.random((2, samples))).float()
+    draws = Draws(*(column[0] for column in draw(experiment, ACTIONS, 1, 0.4, random)))
+    return images, Batch(stack, action, reward, discount, next_stack), draws
+
+
+def command(settings):
+    flags = [word for name, value in settings.items() for word in (f"--{name.replace('_', '-')}", str(value))]
+    return [sys.executable, "-m", "pixelfleet", "train", *flags]
+
+
+def run_command(settings, prefix=(), **options):
+    return subprocess.run([*prefix, *command(settings)], capture_output=True, text=True, timeout=400, **options)
+
+
+def replay_of(run_dir):
+    return chunk.from_table(pq.read_table(f"{run_dir}/replay"))
+
+
+def metrics_of(run_dir, name):
+    return pq.read_table(f"{run_dir}/metrics", filters=[("name", "=", name)]).to_pylist()
+
+
+def curve_of(run_dir, name="eval/return"):
+    return [(row["frames"], row["value"]) for row in metrics_of(run_dir, name)]
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

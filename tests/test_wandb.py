@@ -1,0 +1,101 @@
+"""The real wandb library, offline and against a stand-in server on loopback."""
+
+import gzip
+import json
+import os
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pyarrow.parquet as pq
+import pytest
+from support import TINY_RUN, curve_of, run_command
+
+import pixelfleet
+
+SETTINGS = TINY_RUN | {"runtime": "inline", "wandb": "auto", "trim": "soft"}
+
+
+def offline_records(run_dir, kind):
+    [path] = run_dir.glob("wandb/offline-run-*/*.wandb")
+    inspect = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", path]
+    lines = subprocess.run(inspect, env=os.environ | {"WANDB_MODE": "offline"}, capture_output=True, check=True).stdout
+    return [record[kind] for record in map(json.loads, lines.splitlines()) if record["type"] == kind]
+
+
+class StandIn(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.received.append(gzip.decompress(body) if body.startswith(b"\x1f\x8b") else body)
+        project = {"id": "1", "name": "pixelfleet", "entity": {"id": "1", "name": "team"}}
+        data = {"upsertBucket": {"bucket": {"id": "1", "name": "run", "project": project}}}
+        reply = json.dumps({"data": data if b"upsertBucket" in self.server.received[-1] else {}}).encode()
+        self.send_response(self.server.status)
+        self.send_header("Content-Length", str(len(reply)))
+        self.end_headers()
+        self.wfile.write(reply)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), StandIn) as server:
+        server.received, server.status = [], 200
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.server_port}")
+        yield server
+        server.shutdown()
+
+
+def test_logged_out_it_is_offline_and_mirrors_every_metric_against_frames(server, tmp_path):
+    run = run_command(SETTINGS | {"run_dir": tmp_path}, stdin=subprocess.DEVNULL)
+
+    assert run.returncode == 0, run.stderr
+    assert "W&B is offline" in run.stderr
+    assert not server.received
+    assert [(axis["glob_name"], axis["step_metric"]) for axis in offline_records(tmp_path, "metric")] == [
+        ("*", "frames")
+    ]
+    history = [record["item"] for record in offline_records(tmp_path, "history")]
+    mirrored = {(row["frames"], name): value for row in history for name, value in row.items()}
+    recorded = pq.read_table(tmp_path / "metrics").to_pylist()
+    for row in recorded:
+        name, value = (f"{row['name']}.values", row["counts"]) if row["counts"] else (row["name"], row["value"])
+        assert mirrored[row["frames"], name] == pytest.approx(value)
+    assert mirrored[4500, "eval/video._type"] == "video-file"
+    assert {row["name"] for row in recorded} >= {
+        *("eval/return", "train/return", "train/critic_loss", "train/actor_loss"),
+        *("q/critic1", "q/critic2", "q/trim_low", "q/trim_high"),
+        *("speed/updates_per_second", "speed/frames_per_second"),
+        *("waiting/learner", "waiting/actors", "policy_lag/rounds"),
+    }
+
+
+def test_logged_in_it_is_online(server, tmp_path):
+    run = run_command(SETTINGS | {"run_dir": tmp_path}, env=os.environ | {"WANDB_API_KEY": "a" * 40})
+
+    assert run.returncode == 0, run.stderr
+    assert f"W&B: {os.environ['WANDB_BASE_URL']}/team/pixelfleet/runs/" in run.stderr
+    assert b"eval/return" in b"".join(server.received)
+
+
+def test_a_refused_key_falls_back_to_offline(server, tmp_path):
+    server.status = 401
+
+    run = run_command(SETTINGS | {"run_dir": tmp_path}, env=os.environ | {"WANDB_API_KEY": "b" * 40})
+
+    assert run.returncode == 0, run.stderr
+    assert "W&B is offline" in run.stderr
+    assert offline_records(tmp_path, "history")
+
+
+def test_a_failure_inside_wandb_does_not_reach_training(tmp_path, monkeypatch):
+    monkeypatch.setattr("wandb.init", lambda **_: 1 / 0)
+
+    summary = pixelfleet.train(**SETTINGS | {"run_dir": tmp_path, "wandb": "offline"})
+
+    assert summary["status"] == "finished"
+    assert len(curve_of(tmp_path)) == 4
