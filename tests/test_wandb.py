@@ -1,6 +1,5 @@
 """The real wandb library, offline and against a stand-in server on loopback."""
 
-import gzip
 import json
 import os
 import subprocess
@@ -27,10 +26,14 @@ def offline_records(run_dir, kind):
 class StandIn(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
-        self.server.received.append(gzip.decompress(body) if body.startswith(b"\x1f\x8b") else body)
-        project = {"id": "1", "name": "pixelfleet", "entity": {"id": "1", "name": "team"}}
-        data = {"upsertBucket": {"bucket": {"id": "1", "name": "run", "project": project}}}
-        reply = json.dumps({"data": data if b"upsertBucket" in self.server.received[-1] else {}}).encode()
+        self.server.received.append(body)
+        request, data = json.loads(body), {}
+        if request.get("operationName") == "UpsertBucket":
+            project = {"id": "1", "name": "pixelfleet", "entity": {"id": "1", "name": "team"}}
+            data = {"upsertBucket": {"bucket": {"id": "1", "name": request["variables"]["name"], "project": project}}}
+        if request.get("operationName") == "CreateRunFiles":
+            data = {"createRunFiles": {"runID": "1", "uploadHeaders": [], "files": []}}
+        reply = json.dumps({"data": data}).encode()
         self.send_response(self.server.status)
         self.send_header("Content-Length", str(len(reply)))
         self.end_headers()
@@ -79,6 +82,7 @@ def test_logged_in_it_is_online(server, tmp_path):
 
     assert run.returncode == 0, run.stderr
     assert f"W&B: {os.environ['WANDB_BASE_URL']}/team/pixelfleet/runs/" in run.stderr
+    assert "without W&B" not in run.stderr
     assert b"eval/return" in b"".join(server.received)
 
 

@@ -24,25 +24,27 @@ class _Mirror:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
+        run_id = self._plan.folder.summary()["id"]
         if self._plan.placement.wandb == "auto":
             try:
                 if wandb.login(prompt=False, verify=False):
-                    self._init("online")
+                    self._init("online", run_id)
                     logger.info(f"W&B: {self._run.url}")
                     return
             except Exception as error:
                 logger.warning(f"W&B is not available online: {error}")
-        self._init("offline")
+                run_id += "-offline"  # W&B's service still holds the name of the attempt that failed.
+        self._init("offline", run_id)
         logger.info(f"W&B is offline. To upload later: wandb sync {self._plan.folder.path}/wandb/offline-run-*")
 
-    def _init(self, mode: Any) -> None:
+    def _init(self, mode: Any, run_id: str) -> None:
         import wandb
 
         experiment, folder = self._plan.experiment, self._plan.folder
         self._run = wandb.init(
             mode=mode,
             project=os.environ.get("WANDB_PROJECT", "pixelfleet"),
-            id=folder.summary()["id"],
+            id=run_id,
             resume="allow",
             reinit="create_new",
             name=folder.path.resolve().name,
