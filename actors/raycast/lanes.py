@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -113,6 +114,10 @@ def _comparison(symbol: str) -> Callable[..., Any]:
     return lambda builder, a, b: builder.fcmp_ordered(symbol, a, b)
 
 
+def _extreme(symbol: str) -> Callable[..., Any]:
+    return lambda builder, a, b: builder.select(builder.fcmp_ordered(symbol, a, b), a, b)
+
+
 def _llvm(name: str) -> Callable[..., Any]:
     return lambda builder, a: _call(builder, f"llvm.{name}.v{WIDTH}f32", _FLOATS, a)
 
@@ -139,8 +144,8 @@ rsqrt = _function(1, _reciprocal_root)
 floor = _function(1, _llvm("floor"))
 where = _function(3, lambda builder, mask, a, b: builder.select(mask, a, b))
 # Both give their second argument where the first is NaN.
-minimum = _function(2, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
-maximum = _function(2, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+minimum = _function(2, _extreme("<"))
+maximum = _function(2, _extreme(">"))
 # A float's bit pattern as a number, and back.
 to_bits = _function(1, lambda builder, a: builder.sitofp(builder.bitcast(a, _INTS), _FLOATS))
 from_bits = _function(1, lambda builder, a: builder.bitcast(builder.fptosi(a, _INTS), _FLOATS))
@@ -169,15 +174,21 @@ def xyz(typing: Any, x: Any, y: Any, z: Any) -> Any:
     return _VEC(x, y, z), lower
 
 
-def _reduction(name: str) -> Any:
+def _reduction(symbol: str) -> Any:
+    """By folding the lanes in half: LLVM's own reduction goes lane by lane, to honour NaN."""
+
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _call(builder, f"llvm.vector.reduce.{name}.v{WIDTH}f32", ir.FloatType(), args[0])
+        values = args[0]
+        for bit in reversed(range(WIDTH.bit_length() - 1)):
+            partners = builder.shuffle_vector(values, values, _INTS([lane ^ 1 << bit for lane in range(WIDTH)]))
+            values = _extreme(symbol)(builder, values, partners)
+        return builder.extract_element(values, _INT(0))
 
     return intrinsic(lambda typing, values: (types.float32(_LANES), lower))
 
 
-smallest = _reduction("fmin")
-largest = _reduction("fmax")
+smallest = _reduction("<")
+largest = _reduction(">")
 
 
 @intrinsic
@@ -193,6 +204,13 @@ def bitset(typing: Any, mask: Any) -> Any:
 def _row_address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     data = context.make_array(signature.args[0])(context, builder, args[0]).data
     return builder.gep(builder.bitcast(data, _FLOATS.as_pointer()), [args[1]], source_etype=_FLOATS)
+
+
+def aligned_record(dtype: np.dtype) -> np.ndarray:
+    """An array of one zeroed element that starts on a cache line, where `load` and `store` are fastest."""
+    line = WIDTH * np.dtype(np.float32).itemsize
+    memory = np.zeros(dtype.itemsize + line, np.uint8)
+    return memory[-memory.ctypes.data % line :][: dtype.itemsize].view(dtype)
 
 
 @intrinsic

@@ -63,7 +63,7 @@ def _pyramid(source: _Source, is_cube: bool) -> Iterator[np.ndarray]:
     faces = np.frombuffer(source.rgb, np.uint8).reshape(-1, source.width if is_cube else source.height, source.width, 3)
     yield faces
     while max(faces.shape[1:3]) > 1:
-        faces = np.rint(_halve(_halve(faces, axis=1), axis=2)).astype(np.uint8)
+        faces = (_halve(_halve(faces, axis=1), axis=2) + 0.5).astype(np.uint8)
         yield faces
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from pixelfleet.actors.raycast import tiles
 from pixelfleet.actors.raycast.changes import History, compare, empty_history, is_touched
 from pixelfleet.actors.raycast.jit import compiled, inlined, kernel
+from pixelfleet.actors.raycast.lanes import aligned_record
 from pixelfleet.actors.raycast.maths import clip
 from pixelfleet.actors.raycast.mipmaps import NO_SKY, Textures
 from pixelfleet.actors.raycast.scene import Record, Scene
@@ -31,7 +32,7 @@ class Canvas(NamedTuple):
 
 def blank_canvas(size: int, geoms: int) -> Canvas:
     image, history = np.zeros((size, size, 3), np.uint8), empty_history(geoms, tiles=math.ceil(size / SIDE) ** 2)
-    scratch = np.zeros(1, tiles.TILE), np.zeros(1, FRAGMENTS), np.zeros(geoms, np.int64)
+    scratch = aligned_record(tiles.TILE), aligned_record(FRAGMENTS), np.zeros(geoms, np.int64)
     return Canvas(image, history, stage_memory(geoms), *scratch)
 
 

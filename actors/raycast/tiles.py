@@ -17,11 +17,12 @@ from pixelfleet.actors.raycast.lanes import (
     lanes,
     load,
     maximum,
+    rsqrt,
     store,
     where,
     xyz,
 )
-from pixelfleet.actors.raycast.maths import length, vec
+from pixelfleet.actors.raycast.maths import vec
 from pixelfleet.actors.raycast.scene import PLANE, Record, struct
 from pixelfleet.actors.raycast.shapes import enter, is_behind
 from pixelfleet.actors.raycast.views import ray_through
@@ -36,13 +37,13 @@ _SKY_DISTANCE = 0.7  # of the far plane's
 _BACK_OF_PLANE_ALPHA = 0.3
 
 TILE = struct(
-    pixel="f4",  # a pixel's width on the screen
     **dict.fromkeys(["x", "y"], ("f4", WIDTH)),  # of the pixels' centres
     **dict.fromkeys(["red", "green", "blue"], ("f4", WIDTH)),
     # By sample: the range of depths in sight, the opaque geom that ends it, and the share of the pixel left to give.
     **dict.fromkeys(["near", "depth", "owner", "share"], ("f4", SAMPLES * WIDTH)),
     # By sample, for the shape last weighed: where it is and how much of the pixel it takes.
     **dict.fromkeys(["distance", "weight"], ("f4", SAMPLES * WIDTH)),
+    pixel="f4",  # a pixel's width on the screen; last, to keep the rest aligned
 )
 
 
@@ -93,7 +94,7 @@ def start_at_camera(view: Record, tile: Record, has_sky: bool) -> None:
     far = lanes(view.far)
     if has_sky:  # it is painted on a cylinder around the camera, and hides what lies beyond
         ray = centre_ray(view, tile)
-        far = far * _SKY_DISTANCE / maximum(length(xyz(ray.x, ray.y, 0.0)), abs(ray.z))
+        far = far * _SKY_DISTANCE * rsqrt(maximum(ray.x * ray.x + ray.y * ray.y, ray.z * ray.z))
     for sample in range(SAMPLES):
         store(tile.near, sample, lanes(view.near))
         store(tile.depth, sample, far)
