@@ -187,6 +187,8 @@ def test_every_change_to_the_model_shows_at_once_and_leaves_no_trace():
         (model.mat_reflectance, 0, 0.0),
         (model.mat_reflectance, 0, 0.2),
         (model.mat_texrepeat, (0, 0), 1.0),
+        (model.geom_group, 0, 5),  # another shape takes the textured floor's place in the list
+        (model.geom_group, 0, 0),
         (model.cam_pos, (0, 1), -5.0),
         (model.cam_fovy, 0, 70.0),
         (model.cam_quat, 0, (0.8, 0.6, 0.0, 0.0)),

@@ -7,7 +7,7 @@ blends to the pixel's centre, even where that is off the triangle, which sets th
 from typing import NamedTuple
 
 from pixelfleet.actors.raycast.jit import inlined
-from pixelfleet.actors.raycast.lanes import Lanes, Vec, floor, lanes, maximum, minimum, sqrt, where, xyz
+from pixelfleet.actors.raycast.lanes import Lanes, Mask, Vec, floor, lanes, maximum, minimum, sqrt, where, xyz
 from pixelfleet.actors.raycast.maths import angle_of, clip, cos_sin, cross, dot, unit, vec
 from pixelfleet.actors.raycast.scene import BOX, CAPSULE, CYLINDER, PLANE, Record
 from pixelfleet.actors.raycast.shapes import axis, local_point, major_axis, to_world
@@ -38,7 +38,7 @@ class _Band(NamedTuple):
 
 
 @inlined
-def _choose(mask: Lanes, first: Vertex, second: Vertex) -> Vertex:
+def _choose(mask: Mask, first: Vertex, second: Vertex) -> Vertex:
     return Vertex(where(mask, first.point, second.point), where(mask, first.normal, second.normal))
 
 
@@ -75,7 +75,7 @@ def _box_facet(geom: Record, quality: Record, local: Vec) -> Facet:
 
 
 @inlined
-def _flat_facet(corner: Vec, across: Vec, along: Vec, normal: Vec, is_far_half: Lanes) -> Facet:
+def _flat_facet(corner: Vec, across: Vec, along: Vec, normal: Vec, is_far_half: Mask) -> Facet:
     third = where(is_far_half, corner + across + along, corner)
     return Facet(Vertex(corner + across, normal), Vertex(corner + along, normal), Vertex(third, normal))
 

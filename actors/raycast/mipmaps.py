@@ -44,7 +44,8 @@ def _source(model: mujoco.MjModel, index: int) -> _Source:
 
 @functools.lru_cache(maxsize=2)  # environments of one task share the work and the memory
 def _pack(sources: tuple[_Source, ...]) -> Textures:
-    table, levels, texels = [], [], [np.zeros(1, np.uint32)]
+    levels: list[tuple[int, ...]] = []
+    table, texels = [], [np.zeros(1, np.uint32)]  # never empty, so that there is always a texel to read
     for source in sources:
         is_cube = source.kind != mujoco.mjtTexture.mjTEXTURE_2D
         pyramid = list(_pyramid(source, is_cube)) if source.rgb else []

@@ -118,11 +118,11 @@ def _quality(model: mujoco.MjModel) -> np.ndarray:
 
 def _in_place(structs: Any, dtype: np.dtype) -> np.ndarray:
     """An array over the memory of consecutive MuJoCo structs, provided that they are laid out as `dtype` says."""
-    fields = dtype.fields or {}
+    fields: Any = dtype.fields
     first, second = (item.pos.ctypes.data - fields["pos"][1] for item in structs[:2])
     if second - first == dtype.itemsize:
         memory = (ctypes.c_byte * (len(structs) * dtype.itemsize)).from_address(first)
-        array = np.frombuffer(memory, dtype)
+        array = np.frombuffer(memoryview(memory), dtype)
         if all(_is_same_field(structs[0], array[:1], name) for name in fields if name != "label"):
             return array
     raise UnsupportedSceneError(f"MuJoCo {mujoco.__version__}'s layout of {type(structs[0]).__name__}")

@@ -49,19 +49,19 @@ def _one_per_pixel(tile: Record, fragments: Record) -> int:
 
 @inlined
 def _one_per_sample(tile: Record, fragments: Record) -> int:
-    covered, count = np.uint64(0), np.uint32(0)
+    covered, count = 0, 0
     for sample in range(SAMPLES):
-        covered |= np.uint64(bitset(load(tile.weight, sample) > 0.0) << sample * WIDTH)
+        covered |= bitset(load(tile.weight, sample) > 0.0) << sample * WIDTH
     while covered:
-        slot = np.uint32(trailing_zeros(covered))
-        sample, lane = divmod(slot, np.uint32(WIDTH))
+        slot = trailing_zeros(covered)
+        sample, lane = slot // WIDTH, slot % WIDTH
         fragments.x[count], fragments.y[count], fragments.lane[count] = tile.x[lane], tile.y[lane], lane
         fragments.sample_x[count] = tile.x[lane] + SAMPLE_X[sample] * tile.pixel
         fragments.sample_y[count] = tile.y[lane] + SAMPLE_Y[sample] * tile.pixel
         fragments.distance[count], fragments.weight[count] = tile.distance[slot], tile.weight[slot]
-        count += np.uint32(1)
-        covered &= covered - np.uint64(1)
-    return np.int64(count)
+        count += 1
+        covered &= covered - 1
+    return count
 
 
 @inlined

@@ -10,6 +10,7 @@ from pixelfleet.actors.raycast.jit import inlined
 from pixelfleet.actors.raycast.lanes import (
     WIDTH,
     Lanes,
+    Mask,
     Vec,
     bitset,
     floor,
@@ -113,7 +114,7 @@ def start_at_mirror(view: Record, tile: Record) -> None:
 
 
 @inlined
-def _sight(view: Record, tile: Record, geom: Record, sample: int) -> tuple[Lanes, Lanes]:
+def _sight(view: Record, tile: Record, geom: Record, sample: int) -> tuple[Lanes, Mask]:
     """How far away a shape is, and whether nothing opaque found so far hides it."""
     x, y = sample_place(tile, sample)
     distance = enter(geom, vec(view.eye), ray_through(view, x, y))

@@ -98,4 +98,4 @@ class _Timed:
 
     @property
     def ms(self) -> float:
-        return 1000 * float(np.median(self._seconds))
+        return 1000 * float(np.mean(self._seconds))
