@@ -69,6 +69,7 @@ DRAWN = {
     "overlapping transparent shapes": scene("""
         <site type="box" size=".6 .1 .5" pos="0 -1 .8" rgba="1 0 0 .3"/>
         <geom type="sphere" size=".5" pos=".3 -.6 .9" rgba="0 0 1 .6"/>"""),
+    "shapes inside a transparent one": scene('<site type="box" size="1.5 1.2 1.2" rgba="1 1 1 .1"/>'),
     "cube textures": scene("""
         <geom type="sphere" size=".4" pos="-.5 -1 1" euler="20 30 0" material="cube"/>
         <geom type="box" size=".3 .2 .3" pos=".5 -1 1" euler="20 30 0" material="cube"/>"""),
