@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: setup train test check
+.PHONY: setup train test check gpu-check
 
 setup:
 	@scripts/setup.sh
@@ -17,3 +17,6 @@ check: setup
 
 test: check
 	$(BIN)/pytest $(ARGS)
+
+gpu-check:
+	@scripts/gpu-check.sh

@@ -23,9 +23,12 @@ class Outcome(NamedTuple):
 class PixelEnvironment:
     def __init__(self, experiment: Experiment) -> None:
         self._env = suite.load(experiment.task)
+        # The agent sees images only, so the state that dm_control would compute at every frame is never read.
+        self._env.task.get_observation = lambda physics: None
         self._action_repeat = experiment.action_repeat
+        self.physics = self._env.physics
         size = Viewer(experiment).render_size
-        self.renderer = Renderer(self._env.physics, size, experiment.camera, experiment.renderer)
+        self.renderer = Renderer(self.physics, size, experiment.camera, experiment.renderer)
         bounds = self._env.action_spec()
         self._centre, self._reach = (bounds.maximum + bounds.minimum) / 2, (bounds.maximum - bounds.minimum) / 2
         self.action_size: int = bounds.shape[0]

@@ -8,6 +8,7 @@ from pixelfleet.actors import raycast
 from pixelfleet.common.errors import UsageError, unknown
 
 _BACKENDS = ("auto", "raycast", "mujoco")
+_LARGEST_SIZE = 4096
 
 
 class Renderer:
@@ -16,26 +17,41 @@ class Renderer:
     def __init__(self, physics: Any, size: int = 84, camera: int = 0, backend: str = "auto") -> None:
         if backend not in _BACKENDS:
             raise unknown("renderer", backend, _BACKENDS)
+        if not 1 <= size <= _LARGEST_SIZE:
+            raise UsageError(f"size must be from 1 to {_LARGEST_SIZE}, not {size}")
         if not 0 <= camera < physics.model.ncam:
             raise UsageError(f"camera {camera} is not there: the model has {physics.model.ncam}, counted from 0")
-        obstacle = None if backend == "mujoco" else raycast.why_unsupported(physics, camera)
-        if obstacle and backend == "raycast":
-            raise UsageError(f"the raycast renderer cannot draw this scene: {obstacle}")
-        self.backend = "mujoco" if obstacle or backend == "mujoco" else "raycast"
         self._physics, self._size, self._camera = physics, size, camera
-        self._ray_caster = raycast.RayCaster(physics, size, camera) if self.backend == "raycast" else None
-        if self.backend == "mujoco":
-            _require_opengl(physics)
+        self._may_fall_back = backend == "auto"
+        self._ray_caster: raycast.RayCaster | None = None
+        if backend == "mujoco":
+            self._require_opengl()
+        elif obstacle := raycast.why_unsupported(physics, camera):
+            self._fall_back(obstacle)
+        else:
+            self._ray_caster = raycast.RayCaster(physics, size, camera)
+
+    @property
+    def backend(self) -> str:
+        return "raycast" if self._ray_caster else "mujoco"
 
     def render(self) -> np.ndarray:
         """uint8 (size, size, 3) of the current state."""
         if self._ray_caster:
-            return self._ray_caster.render()
+            try:
+                return self._ray_caster.render()
+            except raycast.UnsupportedSceneError as obstacle:
+                self._fall_back(str(obstacle))
         return self._physics.render(self._size, self._size, camera_id=self._camera).copy()
 
+    def _fall_back(self, obstacle: str) -> None:
+        if not self._may_fall_back:
+            raise UsageError(f"the raycast renderer cannot draw this scene: {obstacle}")
+        self._require_opengl()
+        self._ray_caster = None
 
-def _require_opengl(physics: Any) -> None:
-    try:
-        physics.contexts  # noqa: B018 - reading it makes the contexts
-    except RuntimeError as error:
-        raise UsageError("MuJoCo's renderer needs OpenGL: install libosmesa6, and leave MUJOCO_GL unset") from error
+    def _require_opengl(self) -> None:
+        try:
+            self._physics.contexts  # noqa: B018 - reading it makes the contexts
+        except RuntimeError as error:
+            raise UsageError("MuJoCo's renderer needs OpenGL: install libosmesa6, and leave MUJOCO_GL unset") from error

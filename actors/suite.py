@@ -1,13 +1,14 @@
 """The DeepMind Control suite, by names such as `cheetah_run`."""
 
+import logging
 from typing import Any
 
-from pixelfleet.actors import opengl
+from dm_control import suite
+
 from pixelfleet.common.errors import UsageError, unknown
 
-opengl.choose_backend()
-
-from dm_control import suite  # noqa: E402
+# MuJoCo warns of this attribute of cheetah's model at every load, and users can do nothing about it.
+logging.getLogger("absl").addFilter(lambda record: "'settotalmass' is deprecated" not in record.getMessage())
 
 _DOMAIN_AND_NAME = {"_".join(pair): pair for pair in suite.ALL_TASKS if pair[0] != "lqr"}
 TASKS = tuple(_DOMAIN_AND_NAME)

@@ -42,7 +42,7 @@ class Experiment(_Settings):
 
     actors: int = Field(default=2, ge=1, le=1024)
     """The number of actors."""
-    envs_per_actor: int = Field(default=2, ge=1, le=256)
+    envs_per_actor: int = Field(default=5, ge=1, le=256)
     """Environments that an actor steps with one policy call."""
     chunk_steps: int = Field(default=25, ge=1, le=10_000)
     """Steps per environment and round."""
@@ -124,6 +124,8 @@ class Experiment(_Settings):
     """The encoder reads (pixel - offset) / scale."""
     pixel_scale: float = Field(default=255.0, gt=0)
     """See the pixel offset."""
+    motion_gain: float = Field(default=0.0, ge=0)
+    """If not 0, the encoder reads each image but the newest as its difference from the next, times this."""
     features: int = Field(default=50, ge=2, le=8192)
     """The width of the projections."""
     feature_activation: Literal["tanh", "none"] = "tanh"

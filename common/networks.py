@@ -15,6 +15,7 @@ class Encoder(nn.Module):
     def __init__(self, experiment: Experiment, dtype: torch.dtype) -> None:
         super().__init__()
         self.dtype, self.offset, self.scale = dtype, experiment.pixel_offset, experiment.pixel_scale
+        self.motion_gain = experiment.motion_gain
         self.convs = nn.ModuleList()
         channels = 3 * experiment.stack
         for stride in experiment.conv_strides:
@@ -31,11 +32,18 @@ class Encoder(nn.Module):
         for index, conv in enumerate(self.convs):
             assert isinstance(conv, nn.Conv2d)
             assert conv.bias is not None
-            # Scaling the first weights equals scaling the pixels, without a pass over the batch.
-            weight = conv.weight / self.scale if index == 0 else conv.weight
+            weight = self._with_input_transform(conv.weight) if index == 0 else conv.weight
             weight = weight.to(self.dtype, memory_format=torch.channels_last)
             hidden = F.conv2d(hidden, weight, conv.bias.to(self.dtype), conv.stride).relu_()
         return hidden.permute(0, 2, 3, 1).flatten(1)
+
+    def _with_input_transform(self, weight: Tensor) -> Tensor:
+        """Scaling and differencing are linear, so they fold into the first weights and cost no pass over the batch."""
+        weight = weight / self.scale
+        if not self.motion_gain:
+            return weight
+        motion, newest = self.motion_gain * weight[:, :-3], weight[:, -3:]
+        return torch.cat([motion, newest], 1) - torch.cat([torch.zeros_like(newest), motion], 1)
 
 
 class Dense(nn.Linear):

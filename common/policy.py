@@ -13,7 +13,7 @@ from pixelfleet.common import distributions
 from pixelfleet.common.config import Experiment
 from pixelfleet.common.errors import UsageError, require_format
 from pixelfleet.common.hardware import DTYPES, torch_threads
-from pixelfleet.common.networks import PolicyNetwork
+from pixelfleet.common.networks import Dense, PolicyNetwork
 from pixelfleet.common.views import Viewer
 
 FORMAT = 1
@@ -29,9 +29,17 @@ class Policy:
         self.observation_shape = (experiment.stack, self._viewer.render_size, self._viewer.render_size, 3)
         with torch.device("meta"):
             self._network = PolicyNetwork(experiment, action_size, DTYPES[experiment.acting_precision])
+        for layer in self._network.modules():
+            if isinstance(layer, Dense):
+                layer.to(layer.compute_dtype)
+        self._dtypes = {name: tensor.dtype for name, tensor in self._network.state_dict().items()}
+
+    def narrow(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Rounds weights as acting would at each call: the same actions, from about half the bytes in bfloat16."""
+        return {name: tensor.to(self._dtypes[name]) for name, tensor in tensors.items()}
 
     def load(self, weights: bytes) -> None:
-        self._network.load_state_dict(safetensors.torch.load(weights), assign=True)
+        self._network.load_state_dict(self.narrow(safetensors.torch.load(weights)), assign=True)
 
     def act(self, observation: np.ndarray) -> np.ndarray:
         """The mean action for one observation, or for each of a batch."""
@@ -58,7 +66,7 @@ class Policy:
 
 def serialize(tensors: Mapping[str, Tensor], experiment: Experiment, action_size: int) -> bytes:
     metadata = {"format": str(FORMAT), "experiment": experiment.model_dump_json(), "action_size": str(action_size)}
-    return safetensors.torch.save(dict(tensors), metadata)
+    return safetensors.torch.save({name: tensor.cpu() for name, tensor in tensors.items()}, metadata)
 
 
 def digest(weights: bytes) -> str:

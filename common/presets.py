@@ -3,11 +3,16 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pixelfleet.common import tasks
+import torch
+
+from pixelfleet.common import hardware, tasks
 from pixelfleet.common.config import Experiment, parse
 from pixelfleet.common.views import AUGMENTATIONS
 
 Values = dict[str, Any]
+
+# The compact networks are too small to keep many threads busy.
+_MOST_COMPACT_THREADS = 4
 
 
 def _drq(task: str) -> Values:
@@ -68,13 +73,16 @@ def _compact(task: str) -> Values:
         "random_steps": 500,
         "target_views": 1,
         "critic_views": 1,
+        "updates_per_step": 2.0,
         "batch_size": 64,
         "n_step": 3,
         "actor_features": "reused",
         "target_rate": 0.05,
+        "target_convolutions": "shared",
         "conv_strides": (2, 2, 1),
         "pixel_offset": 96.0,
         "pixel_scale": 64.0,
+        "motion_gain": 2.0,
         "hidden": 256,
         "hidden_norm": "layer",
     }
@@ -107,3 +115,21 @@ def defaults(given: Mapping[str, Any]) -> Values:
 
 def expand(given: Mapping[str, Any]) -> Experiment:
     return parse(Experiment, {**defaults(given), **given})
+
+
+def expand_for(device: torch.device, given: Mapping[str, Any]) -> Experiment:
+    """With the defaults that depend on this machine."""
+    preset = given.get("preset", "drq" if device.type == "cuda" else "compact")
+    if device.type == "cuda":
+        threads = 1
+    elif preset == "compact":
+        threads = min(max(1, hardware.cores() - 1), _MOST_COMPACT_THREADS)
+    else:
+        threads = hardware.cores()  # These updates are so long that the actors are all but idle.
+    machine = {
+        "preset": preset,
+        "threads": threads,
+        "precision": hardware.fastest_precision(device),
+        "acting_precision": hardware.fastest_precision(torch.device("cpu")),
+    }
+    return expand({**machine, **given})

@@ -33,6 +33,8 @@ class Progress(BaseModel):
     frames: int = 0
     updates: int = 0
     seconds: float = 0.0
+    warm_up_seconds: float = 0.0
+    """From the command to the first update."""
     owed_evaluations: dict[int, Moment] = {0: Moment(0, 0, 0.0)}
     """Each policy version that is still to be scored, and when it was made."""
     eval_frames: int | None = None

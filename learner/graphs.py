@@ -1,7 +1,12 @@
 """Replays the update as CUDA graphs, one for each phase."""
 
+import functools
+import logging
+import math
 import warnings
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -10,16 +15,22 @@ from pixelfleet.learner.draws import Draws
 from pixelfleet.learner.ring import Batch
 from pixelfleet.learner.update import Phase, Report, Update
 
+logger = logging.getLogger(__name__)
+
 _WARM_UPS = 3
+# The second use has new inputs, and so shows a value that was frozen into the graph.
+_CHECKED_USES = 2
+# cuDNN's sums are not repeatable, and Adam's first step turns a tiny gradient's sign into a whole step.
+_TOLERANCE = 0.1
 
-Capture = Callable[[Callable[[], Report]], Callable[[], Report]]
+Step = Callable[[], Report]
+Capture = Callable[[Step], Step]
 
 
-def capture_on_cuda(work: Callable[[], Report]) -> Callable[[], Report]:
+def capture_on_cuda(work: Step) -> Step:
     side_stream = torch.cuda.Stream()
     side_stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side_stream), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*capturable=True.*")
+    with torch.cuda.stream(side_stream):
         for _ in range(_WARM_UPS):
             work()
     torch.cuda.current_stream().wait_stream(side_stream)
@@ -35,12 +46,17 @@ def capture_on_cuda(work: Callable[[], Report]) -> Callable[[], Report]:
 
 
 class GraphedUpdate:
-    """Called like `Update`. Inputs may lie on the host; they are copied to the addresses that the graphs read."""
+    """Called like `Update`. Inputs may lie on the host; they are copied to the addresses that the graphs read.
+
+    A graph's first uses are checked against an eager update. If one fails, all updates are eager from then on.
+    """
 
     def __init__(self, update: Update, device: torch.device, capture: Capture = capture_on_cuda) -> None:
         self._update, self._device, self._capture = update, device, capture
         self._inputs: list[Tensor] = []
-        self._replays: dict[Phase, Callable[[], Report]] = {}
+        self._replays: dict[Phase, Step] = {}
+        self._checks: Counter[Phase] = Counter()
+        self.eager_because: str | None = None
 
     def __call__(self, phase: Phase, images: Tensor, batch: Batch, draws: Draws) -> Report:
         if not self._inputs:
@@ -49,17 +65,52 @@ class GraphedUpdate:
         for fixed, new in zip(self._inputs, (images, *batch, *draws), strict=True):
             if fixed is not new:
                 fixed.copy_(new, non_blocking=True)
-        if phase not in self._replays:
-            self._replays[phase] = self._record(phase)
+        if not self.eager_because and self._checks[phase] < _CHECKED_USES:
+            self._checks[phase] += 1
+            self.eager_because = self._find_fault(phase)
+            if self.eager_because:
+                logger.warning(f"Training goes on without CUDA graphs, and so more slowly: {self.eager_because}")
+        if self.eager_because:
+            return self._eager(phase)
         # The next replay overwrites the graph's outputs.
         return {name: value.clone() for name, value in self._replays[phase]().items()}
 
-    def _record(self, phase: Phase) -> Callable[[], Report]:
+    def _eager(self, phase: Phase) -> Report:
         images, *rest = self._inputs
-        batch, draws = Batch(*rest[: len(Batch._fields)]), Draws(*rest[len(Batch._fields) :])
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*capturable=True.*")
+            return self._update(phase, images, Batch(*rest[: len(Batch._fields)]), Draws(*rest[len(Batch._fields) :]))
+
+    def _find_fault(self, phase: Phase) -> str | None:
+        """Captures the phase's graph if need be, and compares it with an eager update. Leaves the agent as it was."""
+        eager = functools.partial(self._eager, phase)
+        expected = self._effects(eager)
+        if phase not in self._replays:
+            try:
+                with self._undone():
+                    self._replays[phase] = self._capture(eager)
+            except RuntimeError as error:
+                return f"the capture failed: {error}"
+        found = self._effects(self._replays[phase])
+        for name, effect in expected.items():
+            if (found[name] - effect).norm().nan_to_num(math.inf) > _TOLERANCE * effect.norm():
+                return f"a replay and an eager update disagree on {name}"
+        return None
+
+    def _effects(self, step: Step) -> dict[str, Tensor]:
+        """A step's report, and how it would change each network and each of Adam's moments."""
+        with self._undone() as before:
+            parts = defaultdict(list, {name: [value.flatten()] for name, value in step().items()})
+            for name, tensor in self._update.agent.tensors().items():
+                path = name.split(".")
+                parts[path[-1] if path[0] == "adam" else path[0]].append((tensor - before[name]).flatten())
+            return {name: torch.cat(values) for name, values in parts.items()}
+
+    @contextmanager
+    def _undone(self) -> Iterator[dict[str, Tensor]]:
         agent = self._update.agent
-        # Warming up really trains, so it is undone.
         before = {name: tensor.clone() for name, tensor in agent.tensors().items()}
-        replay = self._capture(lambda: self._update(phase, images, batch, draws))
-        agent.restore(before)
-        return replay
+        try:
+            yield before
+        finally:
+            agent.restore(before)

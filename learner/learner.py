@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -18,7 +19,7 @@ from pixelfleet.learner.ring import Batch, Ring, RingSize, stage
 from pixelfleet.learner.update import Phase, Update
 
 # Sampling for many updates at once makes its cost per update small.
-_UPDATES_PER_DRAW = 64
+_UPDATES_PER_DRAW = 20
 # The rest is for activations and graphs.
 _RING_SHARE_OF_GPU = 0.6
 
@@ -28,10 +29,11 @@ class Learner:
         self._experiment, self._action_size, self._device = experiment, action_size, device
         self._schedule = Schedule(experiment)
         self.agent = Agent(experiment, action_size, device)
+        self._acting_policy = policy.Policy(experiment, action_size)
         size = RingSize.of(experiment, episode_steps)
         self.ring = Ring(experiment, action_size, size, _ring_device(size, device))
         update = Update(experiment, self.agent)
-        self._update = GraphedUpdate(update, device) if device.type == "cuda" else update
+        self.update = GraphedUpdate(update, device) if device.type == "cuda" else update
         if device.type == "cuda":
             torch.cuda.set_device(device)
             torch.backends.cudnn.benchmark = True
@@ -46,16 +48,8 @@ class Learner:
         reported: defaultdict[str, list[Tensor]] = defaultdict(list)
         for first in range(0, len(updates), _UPDATES_PER_DRAW):
             block = updates[first : first + _UPDATES_PER_DRAW]
-            batches = self._sample(len(block), random)
-            draws = draw(self._experiment, self._action_size, len(block), noise_scale, random)
-            draws = Draws(*(column.to(self._device) for column in draws))
-            for index, update in enumerate(block):
-                images, batch = self.ring.images, Batch(*(column[index] for column in batches))
-                if self.ring.device != self._device:
-                    # Replays are asynchronous, so this gathers the next batch while the GPU works on the last.
-                    images, batch = stage(images, batch, pin_memory=True)
-                phase = Phase.of(self._experiment, update)
-                for name, value in self._update(phase, images, batch, Draws(*(part[index] for part in draws))).items():
+            for update, inputs in zip(block, self._inputs(len(block), noise_scale, random), strict=True):
+                for name, value in self.update(Phase.of(self._experiment, update), *inputs).items():
                     reported[name].append(value)
         report = {name: torch.hstack(values).cpu().numpy() for name, values in reported.items()}
         for name, values in report.items():
@@ -64,13 +58,32 @@ class Learner:
         return report
 
     def weights(self) -> bytes:
-        tensors = {name: tensor.cpu() for name, tensor in self.agent.policy.state_dict().items()}
+        """The policy as actors need it."""
+        tensors = self._acting_policy.narrow(self.agent.policy.state_dict())
         return policy.serialize(tensors, self._experiment, self._action_size)
 
-    def _sample(self, updates: int, random: np.random.Generator) -> Batch:
-        held = self.ring.sampleable
-        steps = random.integers(held.start, held.stop, (updates, self._experiment.batch_size))
-        return self.ring.sample(torch.from_numpy(steps).to(self.ring.device))
+    def exact_weights(self) -> bytes:
+        return policy.serialize(self.agent.policy.state_dict(), self._experiment, self._action_size)
+
+    def _inputs(
+        self, updates: int, noise_scale: float, random: np.random.Generator
+    ) -> Iterator[tuple[Tensor, Batch, Draws]]:
+        """Nothing here waits for a GPU, so the host prepares the next updates while it works on the last."""
+        ring = self.ring
+        steps = random.integers(ring.sampleable.start, ring.sampleable.stop, (updates, self._experiment.batch_size))
+        batches = ring.sample(_send(torch.from_numpy(steps), ring.device))
+        drawn = draw(self._experiment, self._action_size, updates, noise_scale, random)
+        draws = [_send(column, self._device) for column in drawn]
+        for index in range(updates):
+            images, batch = ring.images, Batch(*(column[index] for column in batches))
+            if ring.device != self._device:
+                images, batch = stage(images, batch, pin_memory=True)
+                batch = Batch(*(_send(column, self._device) for column in batch))
+            yield images, batch, Draws(*(column[index] for column in draws))
+
+
+def _send(tensor: Tensor, device: torch.device) -> Tensor:
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
 def _ring_device(size: RingSize, device: torch.device) -> torch.device:

@@ -1,8 +1,11 @@
 """The command line. Its flags are the fields of the settings models."""
 
 import argparse
+import importlib
+import statistics
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Container, Sequence
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from pydantic import BaseModel
@@ -11,6 +14,7 @@ from pixelfleet.common.config import Experiment, Placement
 from pixelfleet.common.errors import RunError, UsageError, unknown
 
 _USAGE_ERROR, _RUN_ERROR, _STOPPED = 2, 1, 130
+_USAGE = "%(prog)s [--FLAG VALUE ...]"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -34,9 +38,11 @@ class _Parser(argparse.ArgumentParser):
             self.error("a value has no flag before it")  # Not quoted, in case it is a Redis URL.
         return parsed, strays
 
-    def add_fields(self, title: str, model: type[BaseModel]) -> None:
+    def add_fields(self, title: str, model: type[BaseModel], only: Container[str] | None = None) -> None:
         group = self.add_argument_group(title)
         for name, field in model.model_fields.items():
+            if only is not None and name not in only:
+                continue
             kind = get_origin(field.annotation)
             group.add_argument(
                 f"--{name.replace('_', '-')}",
@@ -49,20 +55,81 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _train(settings: dict[str, Any]) -> int:
-    from pixelfleet.launch import train
+    started = time.monotonic()  # Importing torch and MuJoCo counts towards the run's time.
+    from pixelfleet.launch import launch
 
-    return 0 if train(**settings)["status"] == "finished" else _STOPPED
+    config = settings.pop("config", None)
+    return 0 if launch(settings, config, started)["status"] == "finished" else _STOPPED
+
+
+def _evaluate(settings: dict[str, Any]) -> int:
+    from pixelfleet.evaluation import evaluate
+
+    returns = evaluate(**settings)
+    print(f"Mean return {statistics.fmean(returns):.1f}; by episode: {' '.join(f'{total:.0f}' for total in returns)}")
+    return 0
+
+
+def _bench(settings: dict[str, Any]) -> int:
+    from pixelfleet.bench import output
+
+    benchmark, as_json = settings.pop("benchmark"), settings.pop("json", False)
+    output.show(importlib.import_module(f"pixelfleet.bench.{benchmark}").run(**settings), as_json)
+    return 0
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
+    return int(text)
+
+
+def _add_benchmarks(bench: _Parser) -> None:
+    bench.set_defaults(run=_bench)
+    benchmarks = bench.add_subparsers(dest="benchmark", required=True)
+
+    def add(name: str, about: str) -> _Parser:
+        parser = benchmarks.add_parser(name, help=about, description=about, usage=_USAGE)
+        parser.add_argument("--json", action="store_true", help="Print one JSON object in place of the table.")
+        return parser
+
+    render = add("render", "the ray caster beside physics.render: speed and likeness")
+    actor = add("actor", "a whole actor step beside a stock environment and policy")
+    replay = add("replay", "from Redis into the ring, beside stacks stored whole")
+    learner = add("learner", "an update, sampling included, beside the usual DrQ or DrQ-v2")
+    system = add("system", "a short run on Ray and Redis, beside the same run inline")
+    scale = add("scale", "stand-in actors and a stand-in GPU against a real Redis")
+    for parser in (render, actor, replay):
+        parser.add_argument("--tasks", nargs="+", metavar="TASK", help="Tasks to measure in place of the usual ones.")
+    for parser in (actor, replay, learner, scale):
+        parser.add_argument("--seconds", type=_count, metavar="N", help="About how long each figure is timed for.")
+    render.add_argument("--size", type=_count, metavar="N", help="The images' side; 84 by default.")
+    render.add_argument("--runs", nargs="+", metavar="DIR", help="Take the states from these runs' policies.")
+    render.add_argument("--images", type=_count, metavar="N", help="Images per task.")
+    scale.add_argument("--fleets", type=_count, nargs="+", metavar="N", help="Numbers of actors to try.")
+    scale.add_argument("--straggle", type=_count, metavar="N", help="Make one chunk in 20 take N times as long.")
+    for parser in (actor, replay, learner, system, scale):
+        parser.add_fields("settings, as for train", Experiment)
+    for parser in (learner, system):
+        parser.add_fields("placement", Placement, only={"device"})
 
 
 def _parser() -> _Parser:
     parser = _Parser(prog="pixelfleet", description="Reinforcement learning from pixels.")
     commands = parser.add_subparsers(dest="command", required=True)
 
-    train = commands.add_parser("train", help="train a policy, or resume a run", usage="%(prog)s [--FLAG VALUE ...]")
+    train = commands.add_parser("train", help="train a policy, or resume a run", usage=_USAGE)
     train.set_defaults(run=_train)
     train.add_argument("--config", metavar="FILE.toml", help="Settings as TOML, with _ for -. Flags override them.")
     train.add_fields("placement, which may change freely", Placement)
     train.add_fields("experiment, which decides the result; defaults come from the preset", Experiment)
+
+    evaluate = commands.add_parser("evaluate", help="score a run's policy", usage="%(prog)s DIR [--FLAG VALUE ...]")
+    evaluate.set_defaults(run=_evaluate)
+    evaluate.add_argument("run_dir", metavar="DIR", help="The run folder.")
+    evaluate.add_fields("settings, by default the run's", Experiment, only={"renderer", "seed", "eval_episodes"})
+
+    _add_benchmarks(commands.add_parser("bench", help="time a part of the system beside a baseline"))
     return parser
 
 

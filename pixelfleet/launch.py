@@ -5,7 +5,7 @@ import secrets
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from importlib import metadata
@@ -27,7 +27,10 @@ logger = logging.getLogger(__name__)
 
 def train(*, config: str | Path | None = None, **settings: Any) -> dict[str, Any]:
     """Runs `pixelfleet train`, with its flags as keywords. Gives the contents of summary.json, and `run_dir`."""
-    started = time.monotonic()
+    return launch(settings, config, started=time.monotonic())
+
+
+def launch(settings: Mapping[str, Any], config: str | Path | None, started: float) -> dict[str, Any]:
     messages.show()
     plan = make_plan(settings, config)
     with plan.folder.held(), hardware.torch_threads(plan.experiment.threads):

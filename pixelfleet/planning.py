@@ -19,9 +19,6 @@ from pixelfleet.run_folder import RunFolder, read_toml
 
 logger = logging.getLogger(__name__)
 
-# Past this, threads cost the compact networks more than they give.
-_MOST_COMPACT_THREADS = 4
-
 
 class Plan(NamedTuple):
     experiment: Experiment
@@ -42,7 +39,7 @@ def make_plan(named: Mapping[str, Any], config_file: str | Path | None = None) -
     device = hardware.find_device(placement.device)
 
     saved = RunFolder(placement.run_dir).saved_settings() if placement.run_dir else None
-    experiment = _new_experiment(given, device) if saved is None else _resumed_experiment(saved, given)
+    experiment = presets.expand_for(device, given) if saved is None else _resumed_experiment(saved, given)
     suite.check_task(experiment.task)
     env = PixelEnvironment(experiment)
     experiment = experiment.model_copy(update={"renderer": env.renderer.backend})
@@ -64,23 +61,6 @@ def _read_config(path: Path, named: Mapping[str, Any]) -> dict[str, Any]:
     if "task" in named and chosen.get("renderer") == "raycast":
         del chosen["renderer"]
     return {name: values[name] for name in kept if name in values} | chosen
-
-
-def _new_experiment(given: Mapping[str, Any], device: torch.device) -> Experiment:
-    preset = given.get("preset", "drq" if device.type == "cuda" else "compact")
-    if device.type == "cuda":
-        threads = 1
-    elif preset == "compact":
-        threads = min(max(1, hardware.cores() - 1), _MOST_COMPACT_THREADS)
-    else:
-        threads = hardware.cores()  # These updates are so long that the actors are all but idle.
-    machine = {
-        "preset": preset,
-        "threads": threads,
-        "precision": hardware.fastest_precision(device),
-        "acting_precision": hardware.fastest_precision(torch.device("cpu")),
-    }
-    return presets.expand({**machine, **given})
 
 
 def _resumed_experiment(saved: Mapping[str, Any], given: Mapping[str, Any]) -> Experiment:

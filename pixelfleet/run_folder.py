@@ -7,7 +7,7 @@ import os
 import socket
 import tomllib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +63,9 @@ class RunFolder:
             try:
                 yield
             finally:
+                # Only a failed run leaves a write under way, and its first error is the one to show.
+                with suppress(OSError):
+                    self.replay.finish_writing()
                 if not existed and not any(self.path.iterdir()):
                     self.path.rmdir()
         finally:

@@ -2,9 +2,8 @@
 
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from pixelfleet.actors.evaluator import Evaluation
@@ -13,7 +12,7 @@ from pixelfleet.common.errors import RunError
 from pixelfleet.common.schedule import Schedule, crosses_mark
 from pixelfleet.learner.checkpoints import Checkpoint, Moment, Progress
 from pixelfleet.learner.learner import Learner
-from pixelfleet.monitoring.metrics import Interval, Row
+from pixelfleet.monitoring.metrics import UPDATING, WAITING, Interval, Row
 from pixelfleet.monitoring.progress import ProgressView
 from pixelfleet.planning import Plan
 from pixelfleet.replay_service import episodes
@@ -28,6 +27,8 @@ Result = TypeVar("Result")
 
 class Training:
     """Between rounds, with r next: versions up to r are published, and rounds up to r + lag are asked for."""
+
+    _make_learner = Learner
 
     def __init__(
         self, plan: Plan, runtime: Runtime, view: ProgressView, mirror: Callable[[Row], None], started: float
@@ -62,7 +63,7 @@ class Training:
         self._progress = progress = checkpoint.progress if checkpoint else fresh
         self._started -= progress.seconds
         self._runtime.start(progress.episodes)
-        self._learner = Learner(self._experiment, plan.action_size, plan.episode_steps, plan.device)
+        self._learner = self._make_learner(self._experiment, plan.action_size, plan.episode_steps, plan.device)
         if checkpoint:
             self._learner.agent.restore(checkpoint.agent)
         for version, weights in (checkpoint.policies if checkpoint else {0: self._learner.weights()}).items():
@@ -82,21 +83,24 @@ class Training:
     def _play_round(self) -> None:
         experiment, progress = self._experiment, self._progress
         round_, frames_before = progress.round, progress.frames
-        with self._waiting():
+        with self._interval.timing(WAITING):
             worked = [
                 _result(future, f"actor {actor}'s chunk of round {round_}")
                 for actor, future in enumerate(self._collecting.pop(round_))
             ]
         rows = self._service.take_round(round_)
         self._keep(round_, rows)
-        report = self._learner.train(round_)
+        if progress.updates == 0:
+            progress.warm_up_seconds = self._now().seconds
+        with self._interval.timing(UPDATING):
+            report = self._learner.train(round_)
 
         progress.round += 1
         progress.frames += int(rows.frames.sum())
         progress.updates += len(report.get("critic_loss", ()))
         returns = episodes.advance(progress.episodes, rows)
         self._publish(progress.round, self._learner.weights())
-        with self._waiting():
+        with self._interval.timing(WAITING):
             if not self._finished:
                 self._ask_for_round(progress.round + experiment.lag)
             if self._finished or crosses_mark(frames_before, progress.frames, experiment.eval_every):
@@ -141,7 +145,7 @@ class Training:
             if len(self._evaluating) <= leave and not future.done():
                 return
             made = progress.owed_evaluations[version]
-            with self._waiting():
+            with self._interval.timing(WAITING):
                 returns, video = _result(future, f"the evaluation at {made.frames} frames")
             del self._evaluating[version], progress.owed_evaluations[version]
             progress.eval_frames, progress.eval_returns = made.frames, returns
@@ -163,7 +167,7 @@ class Training:
         folder.checkpoints.save(Checkpoint(progress, self._learner.agent.tensors(), self._policies))
         oldest_held = self._schedule.held_before(folder.checkpoints.rounds()[0]).start
         folder.replay.keep_only(range(oldest_held, progress.round))
-        weights = self._policies[progress.round]
+        weights = self._learner.exact_weights()
         folder.save_policy(weights)
         return folder.update_summary(
             status=status,
@@ -173,17 +177,12 @@ class Training:
             eval_returns=progress.eval_returns,
             eval_frames=progress.eval_frames,
             wall_seconds=progress.seconds,
+            warm_up_seconds=progress.warm_up_seconds,
             policy_sha256=policy.digest(weights),
         )
 
     def _now(self) -> Moment:
         return Moment(self._progress.frames, self._progress.updates, time.monotonic() - self._started)
-
-    @contextmanager
-    def _waiting(self) -> Iterator[None]:
-        started = time.perf_counter()
-        yield
-        self._interval.learner_waited += time.perf_counter() - started
 
 
 def _result(future: Future[Result], what: str) -> Result:

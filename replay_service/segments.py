@@ -1,6 +1,7 @@
 """An append-only folder of Parquet files, each named for the rounds it covers."""
 
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,22 +18,32 @@ class Segments:
         self._tables: list[pa.Table] = []
         self._rounds = range(0)
         self._bytes = 0
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
 
     def append(self, round_: int, table: pa.Table) -> None:
         if self._bytes >= _SEGMENT_BYTES and round_ not in self._rounds:
-            self.flush()
+            self._start_writing()
         self._rounds = range(self._rounds.start if self._tables else round_, round_ + 1)
         self._tables.append(table)
         self._bytes += table.nbytes
 
     def flush(self) -> None:
-        """Ends the current file. A round's rows must not be appended on both sides of this."""
-        if not self._tables:
-            return
-        sink = pa.BufferOutputStream()
-        table = pa.concat_tables(self._tables).combine_chunks()
-        pq.write_table(table, sink, compression="zstd", use_dictionary=False, write_statistics=False)
-        write_atomically(self._folder / f"{self._rounds.start:09}-{self._rounds.stop:09}.parquet", sink.getvalue())
+        """Ends the current file, and waits for the disk. A round's rows must not be appended on both sides of this."""
+        if self._tables:
+            self._start_writing()
+        self.finish_writing()
+
+    def finish_writing(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
+    def _start_writing(self) -> None:
+        """On another thread, so that the learner need not wait; one file at a time, so that memory stays bounded."""
+        self.finish_writing()
+        path = self._folder / f"{self._rounds.start:09}-{self._rounds.stop:09}.parquet"
+        self._writing = self._writer.submit(_write, path, self._tables)
         self._tables, self._bytes = [], 0
 
     def read(self, rounds: range) -> Iterator[pa.Table]:
@@ -49,3 +60,9 @@ class Segments:
     def _files(self) -> list[tuple[Path, range]]:
         paths = sorted(self._folder.glob(f"{'[0-9]' * 9}-{'[0-9]' * 9}.parquet"))
         return [(path, range(*map(int, path.stem.split("-")))) for path in paths]
+
+
+def _write(path: Path, tables: list[pa.Table]) -> None:
+    table, sink = pa.concat_tables(tables).combine_chunks(), pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd", use_dictionary=False, write_statistics=False)
+    write_atomically(path, sink.getvalue())

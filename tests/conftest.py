@@ -5,7 +5,7 @@ import torch
 from hypothesis import settings
 
 # Before MuJoCo is imported anywhere, so that it gets a backend that needs no screen.
-import pixelfleet.actors.suite  # noqa: F401
+import pixelfleet.actors  # noqa: F401
 from pixelfleet.replay_service import redis_server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)

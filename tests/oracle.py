@@ -48,6 +48,8 @@ class Oracle:
     def encode(self, name, stack, offset):
         pixels = torch.tensor(augment(self.experiment, self.images[stack], *offset), dtype=torch.float64)
         x = (pixels - self.experiment.pixel_offset) / self.experiment.pixel_scale
+        if self.experiment.motion_gain:
+            x = torch.cat([self.experiment.motion_gain * (x[:-3] - x[3:]), x[-3:]])
         for index, stride in enumerate(self.experiment.conv_strides):
             x = F.relu(F.conv2d(x, *self.layer(f"{name}.convs.{index}"), stride=stride))
         return x.permute(1, 2, 0).flatten()

@@ -64,14 +64,14 @@ def test_actions_reach_quadrupeds_uneven_bounds():
 
     for action, bound in ((-1, bounds.minimum), (1, bounds.maximum)):
         env.step(np.full(env.action_size, action))
-        np.testing.assert_allclose(env._env.physics.data.ctrl, bound)
+        np.testing.assert_allclose(env.physics.data.ctrl, bound)
 
 
 def test_mujoco_renderer_gives_the_stock_picture():
     env = PixelEnvironment(tiny(task="cheetah_run", renderer="mujoco", camera=1))
     env.reset(0)
 
-    np.testing.assert_array_equal(env.observation[-1], env._env.physics.render(20, 20, camera_id=1))
+    np.testing.assert_array_equal(env.observation[-1], env.physics.render(20, 20, camera_id=1))
 
 
 @pytest.mark.parametrize("task", suite.TASKS)
@@ -81,7 +81,7 @@ def test_every_task_steps_and_an_episode_depends_on_its_seed_alone(task):
     def play(seed):
         env.reset(seed)
         outcomes = [env.step(np.full(env.action_size, action)) for action in (0.5, -0.5)]
-        return outcomes, env.observation.tobytes(), env._env.physics.get_state().tolist()
+        return outcomes, env.observation.tobytes(), env.physics.get_state().tolist()
 
     first, other, again = play(1), play(2), play(1)
     assert first == again != other

@@ -57,7 +57,7 @@ def capture_on_tape(work):
 
 
 def eager_and_graphed(experiment, device, **options):
-    """The reports of six updates, and the state after them, each way."""
+    """The reports of six updates, and the state after them, each way; and why the graphs were given up."""
     eager, graphed = trained_looking_agent(experiment, device), trained_looking_agent(experiment, device)
     update = Update(experiment, eager)
     replayed = GraphedUpdate(Update(experiment, graphed), torch.device(device), **options)
@@ -67,14 +67,17 @@ def eager_and_graphed(experiment, device, **options):
         moved = [type(columns)(*(column.to(device) for column in columns)) for columns in tuples]
         eager_reports.append(update(phase, images.to(device), *moved))
         graphed_reports.append(replayed(phase, images, *tuples))
-    return (eager_reports, eager.tensors()), (graphed_reports, graphed.tensors())
+    return (eager_reports, eager.tensors()), (graphed_reports, graphed.tensors()), replayed.eager_because
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_update_replayed_from_a_tape_equals_the_eager_one(case, monkeypatch):
     monkeypatch.setattr("pixelfleet.common.views.gather_stacks", gather_by_indexing)
 
-    torch.testing.assert_close(*eager_and_graphed(tiny(**CASES[case]), "cpu", capture=capture_on_tape), rtol=0, atol=0)
+    eager, graphed, eager_because = eager_and_graphed(tiny(**CASES[case]), "cpu", capture=capture_on_tape)
+
+    assert eager_because is None
+    torch.testing.assert_close(eager, graphed, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("fault", [lambda x: x.sum().item(), lambda x: x[x > 0], torch.randn_like, torch.nonzero])
@@ -84,8 +87,37 @@ def test_the_tape_refuses_what_a_graph_cannot_hold(fault):
         fault(values)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("case", CASES)
-def test_update_replayed_as_cuda_graphs_equals_the_eager_one(case):
-    with torch.backends.cudnn.flags(enabled=True, deterministic=True):
-        torch.testing.assert_close(*eager_and_graphed(tiny(**CASES[case]), "cuda"), rtol=1e-3, atol=1e-5)
+def capture_that_fails(work):
+    work()
+    raise RuntimeError("no room")
+
+
+def capture_that_does_nothing(work):
+    report = work()
+    return lambda: report
+
+
+def capture_that_freezes_its_inputs(work):
+    with Tape() as tape:
+        report = work()
+    for index, (operation, args, kwargs, result) in enumerate(tape.calls):
+        if operation is torch.ops.aten.repeat.default:
+            tape.calls[index] = (operation, (args[0].clone(), *args[1:]), kwargs, result)
+    return lambda: tape.replay() or report
+
+
+@pytest.mark.parametrize(
+    ("capture", "reason"),
+    [
+        (capture_that_fails, "no room"),
+        (capture_that_does_nothing, "disagree"),
+        (capture_that_freezes_its_inputs, "disagree"),
+    ],
+)
+def test_a_faulty_graph_is_found_and_training_goes_on_undisturbed(capture, reason, monkeypatch):
+    monkeypatch.setattr("pixelfleet.common.views.gather_stacks", gather_by_indexing)
+
+    eager, graphed, eager_because = eager_and_graphed(tiny(), "cpu", capture=capture)
+
+    assert reason in eager_because
+    torch.testing.assert_close(eager, graphed, rtol=0, atol=0)

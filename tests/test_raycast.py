@@ -4,19 +4,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import mujoco
 import numpy as np
 import pytest
-
-from pixelfleet.actors import suite  # before MuJoCo, since it picks the OpenGL backend
-
-# isort: split
-import mujoco
 from dm_control.mujoco import Physics
 
-from pixelfleet.actors import raycast
+from pixelfleet import Renderer, UsageError
+from pixelfleet.actors import raycast, suite
 from pixelfleet.actors.raycast import RayCaster, UnsupportedSceneError, why_unsupported
 from pixelfleet.actors.raycast.scene import LIGHT, _in_place
-from pixelfleet.bench.render import body_pixels, errors, measure, random_states
+from pixelfleet.bench.render import body_pixels, errors, random_states, run
 from pixelfleet.common.tasks import DRQ_TASKS, default_camera
 
 ONE_OF_EACH_OTHER_DOMAIN = [
@@ -152,6 +149,19 @@ def test_a_mesh_that_turns_up_later_raises():
         caster.render()
 
 
+def test_the_renderer_hands_such_a_scene_to_mujoco_unless_told_not_to():
+    physics = Physics.from_xml_string(scene('<geom type="mesh" mesh="tetrahedron" group="4"/>'))
+    free, bound = Renderer(physics), Renderer(physics, backend="raycast")
+    np.testing.assert_array_equal(free.render(), RayCaster(physics, 84, 0).render())
+
+    physics.model.geom_group[-1] = 0
+
+    np.testing.assert_array_equal(free.render(), physics.render(84, 84, 0))
+    assert (free.backend, Renderer(physics).backend) == ("mujoco", "mujoco")
+    with pytest.raises(UsageError, match="mesh"):
+        bound.render()
+
+
 def test_a_change_in_mujocos_structs_is_noticed():
     lights = mujoco.MjvScene(mujoco.MjModel.from_xml_string("<mujoco/>"), 2).lights
     swap = {"cutoff": "exponent", "exponent": "cutoff"}
@@ -278,7 +288,7 @@ def test_bodies_include_sites_and_exclude_planes_and_sky():
 
 
 def test_the_benchmark_gives_figures_or_a_reason_for_each_task():
-    drawn, refused = measure(["pendulum_swingup", "quadruped_escape"], size=48, images=2)
+    drawn, refused = run(["pendulum_swingup", "quadruped_escape"], size=48, images=2)["rows"]
     assert list(drawn) == ["task", "ours_ms", "mujoco_ms", "speedup", "mean_error", "far_off_percent", "body_error"]
     assert 0 < drawn["mean_error"] < 1.5
     assert "height field" in refused["unsupported"]

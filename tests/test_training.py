@@ -17,7 +17,7 @@ from PIL import Image
 from support import TINY_RUN, command, curve_of, metrics_of, replay_of, run_command, wait_until
 
 import pixelfleet
-from pixelfleet import RunError, UsageError
+from pixelfleet import RunError, UsageError, cli
 from pixelfleet.common.policy import digest
 from pixelfleet.learner.checkpoints import Checkpoints
 from pixelfleet.run_folder import RunFolder
@@ -92,6 +92,18 @@ def test_saved_policy_acts(finished):
         policy.act(images[:3] / 255)
 
 
+def test_evaluate_scores_the_saved_policy_on_the_same_states_with_either_renderer(finished, capsys):
+    def returns(*flags):
+        assert cli.main(["evaluate", finished["run_dir"], "--eval-episodes", "3", *flags]) == 0
+        return [float(word) for word in capsys.readouterr().out.partition("by episode:")[2].split()]
+
+    ours = returns()
+
+    assert len(ours) == 3
+    assert returns("--renderer", "mujoco") == pytest.approx(ours, rel=0.1)
+    assert returns("--seed", "2") != ours
+
+
 def test_the_seed_decides_the_result(finished, tmp_path):
     assert_same_run(train(tmp_path / "same", log_every=77, checkpoint_seconds=0), finished)
     assert train(tmp_path / "other", seed=2)["policy_sha256"] != finished["policy_sha256"]
@@ -99,11 +111,11 @@ def test_the_seed_decides_the_result(finished, tmp_path):
 
 @pytest.mark.parametrize("preset", ["drq", "rad", "qtrim", "drqv2"])
 def test_each_paper_preset_trains_on_cheetah(preset, tmp_path):
-    settings = {"preset": preset, "task": "cheetah_run", "action_repeat": 100, "frames": 2400, "eval_episodes": 1}
+    settings = {"preset": preset, "task": "cheetah_run", "action_repeat": 100, "frames": 3000, "eval_episodes": 1}
 
     summary = pixelfleet.train(**TINY_RUN | settings, runtime="inline", run_dir=tmp_path)
 
-    assert (summary["status"], summary["updates"]) == ("finished", 12)
+    assert (summary["status"], summary["updates"]) == ("finished", 30 - 12)
     assert bool(curve_of(tmp_path, "q/trim_low")) == (preset == "qtrim")
     assert bool(curve_of(tmp_path, "train/temperature")) == (preset != "drqv2")
 

@@ -1,17 +1,17 @@
 """Compares the ray caster with MuJoCo's renderer, for speed and for likeness."""
 
+import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pixelfleet.actors import suite  # before MuJoCo, since it picks the OpenGL backend
-
-# isort: split
-import mujoco
-
-from pixelfleet.actors.raycast import RayCaster, why_unsupported
+from pixelfleet.actors import suite
+from pixelfleet.actors.environment import PixelEnvironment
+from pixelfleet.actors.raycast import why_unsupported
+from pixelfleet.actors.renderer import Renderer
+from pixelfleet.common.policy import Policy, load_policy
 from pixelfleet.common.tasks import default_camera
 
 FAR_OFF = 32  # levels of 255
@@ -37,6 +37,8 @@ def errors(image: np.ndarray, reference: np.ndarray, bodies: np.ndarray) -> Erro
 
 def body_pixels(physics: Any, size: int, camera: int) -> np.ndarray:
     """Where MuJoCo's segmentation sees anything but planes and sky."""
+    import mujoco  # Only now, after the actors package has picked its OpenGL backend.
+
     index, kind = np.moveaxis(physics.render(size, size, camera_id=camera, segmentation=True), -1, 0)
     planes = np.flatnonzero(physics.model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE)
     return (index >= 0) & ~((kind == int(mujoco.mjtObj.mjOBJ_GEOM)) & np.isin(index, planes))
@@ -54,24 +56,42 @@ def random_states(env: Any, count: int) -> Iterator[None]:
         yield
 
 
-def measure(tasks: Sequence[str], size: int = 84, images: int = 20) -> list[dict[str, float | str]]:
-    """One row per task. That of a task which the ray caster refuses has only `task` and `unsupported`."""
-    if images < 1:
-        raise ValueError("At least one image is needed.")
-    return [{"task": task, **_measure_task(task, size, images)} for task in tasks]
+def trained_states(env: PixelEnvironment, policy: Policy, count: int) -> Iterator[None]:
+    """Moves the environment through `count` states, evenly spread over one of the policy's episodes."""
+    env.reset(0)
+    for _ in range(count):
+        for _ in range(max(1, env.episode_steps // count)):
+            env.step(policy.act(env.observation))
+        yield
 
 
-def _measure_task(task: str, size: int, images: int) -> dict[str, float | str]:
-    env, camera = suite.load(task), default_camera(task)
-    physics = env.physics
-    try:
+def run(
+    tasks: Sequence[str] = suite.BENCHMARKING, runs: Sequence[str] = (), size: int = 84, images: int = 20
+) -> dict[str, Any]:
+    """A row for each task along random rollouts or, if `runs` names run folders, along their policies'."""
+    for task in tasks:
+        suite.check_task(task)
+    rows: list[dict[str, Any]] = []
+    for policy in map(load_policy, runs):
+        task, camera, pixels = policy.experiment.task, policy.experiment.camera, PixelEnvironment(policy.experiment)
+        rows.append({"task": task, **_measure(pixels.physics, size, camera, trained_states(pixels, policy, images))})
+    for task in () if runs else tasks:
+        env = suite.load(task)
         env.reset()
+        rows.append({"task": task, **_measure(env.physics, size, default_camera(task), random_states(env, images))})
+    speedups = [row["speedup"] for row in rows if "speedup" in row]
+    return {"rows": rows} | (
+        {"speedup": statistics.geometric_mean(speedups), "lowest": min(speedups)} if speedups else {}
+    )
+
+
+def _measure(physics: Any, size: int, camera: int, states: Iterator[None]) -> dict[str, float | str]:
+    try:
         if reason := why_unsupported(physics, camera):
             return {"unsupported": reason}
-        ours = _Timed(RayCaster(physics, size, camera).render)
-        stock = _Timed(lambda: physics.render(size, size, camera_id=camera))
+        ours, stock = (_Timed(Renderer(physics, size, camera, backend).render) for backend in ("raycast", "mujoco"))
         bodies = []
-        for _ in random_states(env, images):
+        for _ in states:
             ours.draw()
             stock.draw()
             bodies.append(body_pixels(physics, size, camera))

@@ -3,7 +3,8 @@
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from pixelfleet.common.schedule import Schedule
 from pixelfleet.replay_service.chunk import Chunk
 
 FORMAT = 1
+WAITING, UPDATING = "waiting/learner", "speed/share_in_updates"
 _BINS = 32
 _REPORTED_AS = {"q": "q", "trim_low": "q/trim_low", "trim_high": "q/trim_high"}
 _SCHEMA = pa.schema(
@@ -62,8 +64,15 @@ class Interval:
     def _restart(self) -> None:
         self._started = time.perf_counter()
         self._frames = self._updates = 0
-        self._actors_worked = self.learner_waited = 0.0
+        self._actors_worked = 0.0
+        self._learner_spent = dict.fromkeys((WAITING, UPDATING), 0.0)
         self._samples: defaultdict[str, list[ArrayLike]] = defaultdict(list)
+
+    @contextmanager
+    def timing(self, activity: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self._learner_spent[activity] += time.perf_counter() - started
 
     def add_round(
         self, rows: Chunk, returns: Sequence[float], report: Mapping[str, np.ndarray], actor_seconds: Sequence[float]
@@ -85,7 +94,7 @@ class Interval:
         values: dict[str, float | Histogram] = {
             "speed/updates_per_second": self._updates / seconds,
             "speed/frames_per_second": self._frames / seconds,
-            "waiting/learner": self.learner_waited / seconds,
+            **{name: spent / seconds for name, spent in self._learner_spent.items()},
             # Actors run ahead, so some of their work on these rounds may date from before the interval.
             "waiting/actors": max(0.0, 1 - self._actors_worked / seconds),
         }

@@ -14,7 +14,7 @@ from pixelfleet.replay_service.service import MemoryStore, ReplayService
 Result = TypeVar("Result")
 
 
-def _done(result: Result) -> Future[Result]:
+def done(result: Result) -> Future[Result]:
     future: Future[Result] = Future()
     future.set_result(result)
     return future
@@ -31,10 +31,10 @@ class InlineRuntime:
         self._evaluator = Evaluator(experiment, self.service)
 
     def collect(self, round_: int) -> list[Future[float]]:
-        return [_done(actor.collect(round_)) for actor in self._actors]
+        return [done(actor.collect(round_)) for actor in self._actors]
 
     def evaluate(self, version: int) -> Future[Evaluation]:
-        return _done(self._evaluator.evaluate(version))
+        return done(self._evaluator.evaluate(version))
 
 
 @contextmanager

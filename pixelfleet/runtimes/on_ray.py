@@ -1,6 +1,6 @@
 """Actors and the evaluator as Ray actors, around Redis. The learner stays in this process."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -24,8 +24,8 @@ class RayRuntime:
 
     def start(self, episodes: Sequence[Episode]) -> None:
         experiment = self._experiment
-        self._actors = [_place(Actor, experiment, self.service, index, episodes) for index in range(experiment.actors)]
-        self._evaluator = _place(Evaluator, experiment, self.service)
+        self._actors = [place(Actor, experiment, self.service, index, episodes) for index in range(experiment.actors)]
+        self._evaluator = place(Evaluator, experiment, self.service)
 
     def collect(self, round_: int) -> list[Future[float]]:
         return [actor.collect.remote(round_).future() for actor in self._actors]
@@ -34,12 +34,17 @@ class RayRuntime:
         return self._evaluator.evaluate.remote(version).future()
 
 
-def _place(part: type, *arguments: Any) -> Any:
+MakeRuntime = Callable[[Experiment, RedisStore], RayRuntime]
+
+
+def place(part: type, *arguments: Any) -> Any:
     return ray.remote(num_cpus=1)(part).remote(*arguments)
 
 
 @contextmanager
-def open_ray(experiment: Experiment, placement: Placement, run_key: str) -> Iterator[RayRuntime]:
+def open_ray(
+    experiment: Experiment, placement: Placement, run_key: str, make_runtime: MakeRuntime = RayRuntime
+) -> Iterator[RayRuntime]:
     environment = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
     if experiment.renderer == "raycast":
         environment["MUJOCO_GL"] = "off"
@@ -49,4 +54,4 @@ def open_ray(experiment: Experiment, placement: Placement, run_key: str) -> Iter
         store = stack.enter_context(open_generation(url, run_key))
         # Entered last so that it ends first: no actor writes after the keys are cleared.
         stack.enter_context(own_ray(experiment.actors + 1, environment))
-        yield RayRuntime(experiment, store)
+        yield make_runtime(experiment, store)

@@ -1,0 +1,99 @@
+"""The real training loop, Ray, Redis, ring and archive, between stand-ins that sleep at a GPU's and an actor's pace."""
+
+import functools
+import math
+import tempfile
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import ray
+
+from pixelfleet.actors.environment import PixelEnvironment
+from pixelfleet.actors.evaluator import Evaluation
+from pixelfleet.bench import rollouts, system
+from pixelfleet.bench.stand_in_actor import StandInActor
+from pixelfleet.common import hardware
+from pixelfleet.common.config import Experiment, Placement
+from pixelfleet.common.schedule import Schedule
+from pixelfleet.learner.learner import Learner
+from pixelfleet.monitoring.progress import ProgressView
+from pixelfleet.planning import Plan
+from pixelfleet.replay_service import chunk
+from pixelfleet.replay_service.chunk import Chunk
+from pixelfleet.replay_service.episodes import Episode
+from pixelfleet.replay_service.redis_store import RedisStore
+from pixelfleet.replay_service.service import MemoryStore, ReplayService
+from pixelfleet.run_folder import RunFolder
+from pixelfleet.runtimes import inline, on_ray
+from pixelfleet.training import Training
+
+GPU_UPDATES_PER_SECOND = 700
+_FEWEST_ROUNDS = 4
+
+
+class _StandInLearner(Learner):
+    def train(self, round_: int) -> dict[str, np.ndarray]:
+        updates = len(self._schedule.updates_of(round_))
+        time.sleep(updates / GPU_UPDATES_PER_SECOND)
+        return {"critic_loss": np.zeros(updates), "q": np.zeros((2, updates * self._experiment.batch_size))}
+
+
+class _StandInTraining(Training):
+    _make_learner = _StandInLearner
+
+
+class _StandInRuntime(on_ray.RayRuntime):
+    def __init__(self, recorded: Chunk, straggle: int, experiment: Experiment, store: RedisStore) -> None:
+        super().__init__(experiment, store)
+        self._recorded, self._straggle = recorded, straggle
+
+    def start(self, episodes: Sequence[Episode]) -> None:
+        self._actors = [
+            on_ray.place(StandInActor, self._experiment, self.service, index, self._recorded, self._straggle)
+            for index in range(self._experiment.actors)
+        ]
+        ray.get([actor.__ray_ready__.remote() for actor in self._actors])
+
+    def evaluate(self, version: int) -> Future[Evaluation]:
+        return inline.done(Evaluation([0.0], b""))
+
+
+def run(
+    fleets: Sequence[int] = (2, 4, 8, 16, 32, 64), seconds: int = 10, straggle: int = 1, **settings: Any
+) -> dict[str, Any]:
+    settings = {"task": "cheetah_run", "replay_steps": 10_000, **settings}
+    alone = rollouts.experiment_for(settings, actors=1)
+    service = ReplayService(MemoryStore(), 1)
+    recorded = service.take_round(next(rollouts.collect_rounds(alone, service)))
+    sizes = {"chunk": len(chunk.encode(recorded)), "weight": len(rollouts.lively_weights(alone))}
+    env, rows = PixelEnvironment(alone), []
+    for actors in [settings["actors"]] if "actors" in settings else fleets:
+        schedule = Schedule(rollouts.experiment_for(settings, actors=actors))
+        round_updates = schedule.steps_per_round * alone.updates_per_step
+        rounds = max(_FEWEST_ROUNDS, math.ceil(seconds * GPU_UPDATES_PER_SECOND / max(1, round_updates)))
+        experiment = rollouts.experiment_for(
+            settings, actors=actors, frames=rounds * actors * int(recorded.frames.sum())
+        )
+        pace = _train(experiment, env, functools.partial(_StandInRuntime, recorded, straggle))
+        chunks_per_second = actors * pace["updates_per_second"] / round_updates
+        traffic = {f"{name}_mb_per_second": chunks_per_second * size / 1e6 for name, size in sizes.items()}
+        rows.append({"actors": actors, "steps_per_round": schedule.steps_per_round, **pace, **traffic})
+    return {"rows": rows, "baseline_updates_per_second": GPU_UPDATES_PER_SECOND, "lag": alone.lag, "straggle": straggle}
+
+
+def _train(experiment: Experiment, env: PixelEnvironment, make_runtime: on_ray.MakeRuntime) -> dict[str, float]:
+    placement = Placement(runtime="ray", log_every=1)
+    with (
+        tempfile.TemporaryDirectory() as path,
+        on_ray.open_ray(experiment, placement, "bench", make_runtime) as runtime,
+        hardware.torch_threads(1),
+    ):
+        # Every recorded chunk starts an episode.
+        plan = Plan(experiment, placement, RunFolder(Path(path)), rollouts.CPU, env.action_size, experiment.chunk_steps)
+        view = ProgressView(experiment.frames, 0, 0, None)
+        _StandInTraining(plan, runtime, view, lambda row: None, time.monotonic()).run(None, lambda: False)
+        return system.pace(Path(path))

@@ -1,0 +1,68 @@
+"""What only a GPU can show. `make gpu-check` runs these."""
+
+import numpy as np
+import pytest
+import torch
+from support import ACTIONS, TINY_RUN, curve_of, tiny
+from test_graphs import CASES, eager_and_graphed
+from test_ring import counting_rounds
+
+import pixelfleet
+from pixelfleet.learner.learner import Learner
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+SETTINGS = TINY_RUN | {"runtime": "inline", "device": "cuda", "precision": "float32", "trim": "soft"}
+
+
+@pytest.fixture(autouse=True)
+def _repeatable_float32():
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        yield
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_graphs_equal_eager_updates(case):
+    eager, graphed, eager_because = eager_and_graphed(tiny(**CASES[case]), "cuda")
+
+    assert eager_because is None
+    torch.testing.assert_close(eager, graphed, rtol=1e-3, atol=1e-5)
+
+
+def first_round(device, **settings):
+    experiment = tiny(random_steps=0, updates_per_step=0.1, frames=2000, precision="float32", **settings)
+    learner = Learner(experiment, ACTIONS, 4, torch.device(device))
+    learner.ring.add(counting_rounds(experiment, (4, 9), 1)[1][0])
+    return learner, learner.train(0)
+
+
+def test_each_replay_meets_fresh_draws_and_they_are_the_cpus():
+    # With the weights all but still, only a new batch and new noise can change a loss.
+    learner, report = first_round("cuda:0", learning_rate=1e-12, temperature_learning_rate=1e-12)
+    _, on_cpu = first_round("cpu", learning_rate=1e-12, temperature_learning_rate=1e-12)
+
+    assert learner.update.eager_because is None
+    for name in ("critic_loss", "entropy"):
+        assert len(np.unique(report[name])) == len(report[name]) > 10
+        np.testing.assert_allclose(report[name], on_cpu[name], rtol=1e-3, atol=1e-4)
+
+
+def test_a_ring_in_host_memory_trains_alike(monkeypatch):
+    on_device, expected = first_round("cuda:0")
+    monkeypatch.setattr("pixelfleet.learner.learner._RING_SHARE_OF_GPU", 0)
+
+    on_host, report = first_round("cuda:0")
+
+    assert (on_device.ring.device.type, on_host.ring.device.type) == ("cuda", "cpu")
+    np.testing.assert_allclose(report["critic_loss"], expected["critic_loss"], rtol=1e-3)
+
+
+@pytest.mark.parametrize(("first", "second"), [("cuda", "cuda"), ("cpu", "cuda"), ("cuda", "cpu")])
+def test_a_resumed_run_goes_on_as_an_unbroken_one(first, second, tmp_path):
+    pixelfleet.train(**SETTINGS | {"run_dir": tmp_path / "whole", "frames": 2100})
+    pixelfleet.train(**SETTINGS | {"run_dir": tmp_path / "parts", "frames": 1200, "device": first})
+
+    pixelfleet.train(**SETTINGS | {"run_dir": tmp_path / "parts", "frames": 2100, "device": second})
+
+    whole, parts = (curve_of(tmp_path / name, "train/critic_loss") for name in ("whole", "parts"))
+    np.testing.assert_allclose(parts, whole, rtol=0.02)
