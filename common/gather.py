@@ -19,9 +19,12 @@ def gather_stacks(images: Tensor, stacks: Tensor, rows: Tensor, columns: Tensor)
 
 
 def gather_by_indexing(images: Tensor, stacks: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    rows, columns = rows[:, :, None, None], columns[:, None, :, None]
-    pixels = images[stacks[:, None, None, :], rows, columns].flatten(3)
-    return pixels.masked_fill_((rows == BLACK) | (columns == BLACK), 0)
+    # Whole rows first, then columns. Indexing by all three at once would make CUDA spell out 24 bytes of index a pixel.
+    rows, columns = rows[:, :, None], columns[:, None, :]
+    lines = stacks[:, None, :] * images.shape[1] + rows.clamp(min=0)
+    stacked = images.flatten(0, 1).index_select(0, lines.flatten()).unflatten(0, lines.shape).transpose(2, 3)
+    picked = columns.clamp(min=0)[..., None, None].expand(-1, rows.shape[1], -1, *stacked.shape[3:])
+    return stacked.gather(2, picked).flatten(3).masked_fill_(((rows == BLACK) | (columns == BLACK))[..., None], 0)
 
 
 @numba.njit(cache=True, nogil=True)

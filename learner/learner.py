@@ -52,7 +52,9 @@ class Learner:
                 for name, value in self.update(Phase.of(self._experiment, update), *inputs).items():
                     reported[name].append(value)
         report = {name: torch.hstack(values).cpu().numpy() for name, values in reported.items()}
-        for name, values in report.items():
+        # The last update's gradients can overflow although its loss did not.
+        weights = torch.nn.utils.get_total_norm(self.agent.parameters()).detach().cpu().numpy()
+        for name, values in (report | {"a weight": weights}).items():
             if not np.isfinite(values).all():
                 raise RunError(f"{name} is not finite by update {updates[-1]}; try a lower learning_rate")
         return report
