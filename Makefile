@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: setup train test check gpu-check
+.PHONY: setup train test check gpu-check chaos soak
 
 setup:
 	@scripts/setup.sh
@@ -20,3 +20,6 @@ test: check
 
 gpu-check:
 	@scripts/gpu-check.sh
+
+chaos soak: setup
+	$(BIN)/python -u tests/$@.py $(ARGS)

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from dm_control.rl.control import PhysicsError
 
 from pixelfleet.actors import suite
 from pixelfleet.actors.renderer import Renderer
@@ -18,6 +19,7 @@ class Outcome(NamedTuple):
     discount: float
     last: bool
     frames: int
+    physics_error: bool = False
 
 
 class PixelEnvironment:
@@ -46,7 +48,12 @@ class PixelEnvironment:
         reward, discount, frames, last = 0.0, 1.0, 0, False
         # Stepping past the end would silently start the next episode.
         while frames < self._action_repeat and not last:
-            result = self._env.step(control)
+            try:
+                result = self._env.step(control)
+            except PhysicsError:
+                # The state is lost, so the episode is cut off on its last good image, as by a time limit.
+                self.observation = np.concatenate([self.observation[1:], self.observation[-1:]])
+                return Outcome(float(reward), 1.0, True, frames + 1, physics_error=True)
             reward += result.reward
             discount *= result.discount
             frames, last = frames + 1, result.last()

@@ -21,6 +21,7 @@ class Evaluation(NamedTuple):
     returns: list[float]
     video: bytes
     """The first episode as the agent saw it, as a GIF."""
+    physics_errors: int
 
 
 class Evaluator:
@@ -31,10 +32,13 @@ class Evaluator:
 
     def evaluate(self, version: int) -> Evaluation:
         self._policy.load(self._service.weights(version))
+        self._physics_errors = 0
         episodes = range(self._experiment.eval_episodes)
         seeds = [seeding.derive(self._experiment.seed, "evaluate", episode, version) for episode in episodes]
         played = [self._play(seeds[first : first + len(self._envs)]) for first in episodes[:: len(self._envs)]]
-        return Evaluation([total for returns, _ in played for total in returns], _gif(played[0][1]))
+        return Evaluation(
+            [total for returns, _ in played for total in returns], _gif(played[0][1]), self._physics_errors
+        )
 
     def _play(self, seeds: list[int]) -> tuple[list[float], list[np.ndarray]]:
         for env, seed in zip(self._envs, seeds, strict=False):
@@ -48,6 +52,7 @@ class Evaluator:
             for index, action in zip(running.copy(), self._policy.act(observations), strict=True):
                 outcome = self._envs[index].step(action)
                 returns[index] += outcome.reward
+                self._physics_errors += outcome.physics_error
                 if outcome.last:
                     running.remove(index)
         return returns, film

@@ -101,6 +101,8 @@ class Experiment(_Settings):
     """Whether the target has a slow copy of the convolutions."""
     initial_temperature: float = Field(default=0.1, gt=0)
     """SAC's first temperature."""
+    target_entropy: float = Field(default=-1.0, lt=0.69)
+    """The entropy that SAC's temperature aims at, per action dimension; uniform actions have 0.69."""
     temperature_learning_rate: float = Field(default=1e-3, gt=0)
     """Adam's rate for SAC's temperature."""
     temperature_beta1: float = Field(default=0.9, ge=0, lt=1)
@@ -141,6 +143,8 @@ class Experiment(_Settings):
     """The same for actors; bfloat16 where this machine's processor has it."""
     threads: int = Field(default=1, ge=1, le=1024)
     """The learner's CPU threads; by default the cores that the actors leave."""
+    cuda_kernels: Literal["fastest", "deterministic"] = "fastest"
+    """Whether cuDNN may use kernels whose sums differ from run to run."""
 
     eval_every: int = Field(default=10_000, ge=1)
     """Frames between evaluations."""
@@ -152,12 +156,16 @@ class Experiment(_Settings):
         return self.actors * self.envs_per_actor
 
     @property
-    def encoded_size(self) -> int:
-        """The side of the last convolution's output."""
-        side = self.image_size
+    def conv_sizes(self) -> list[int]:
+        """The side of each convolution's output."""
+        sides = [self.image_size]
         for stride in self.conv_strides:
-            side = (side - 3) // stride + 1
-        return side
+            sides.append((sides[-1] - 3) // stride + 1)
+        return sides[1:]
+
+    @property
+    def encoded_size(self) -> int:
+        return self.conv_sizes[-1]
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -191,6 +199,8 @@ class Placement(_Settings):
     """Frames between rows of training metrics."""
     checkpoint_seconds: float = Field(default=120, ge=0)
     """Seconds between checkpoints."""
+    patience_seconds: float = Field(default=1800, gt=0, le=10**6)
+    """How long the learner waits for a chunk or an evaluation before it replaces the part."""
 
 
 Settings = TypeVar("Settings", bound=_Settings)

@@ -12,6 +12,10 @@ class RunError(RuntimeError):
     """A run that had started cannot go on."""
 
 
+class ServiceFault(RuntimeError):
+    """The replay service failed in a way that starting it anew may mend."""
+
+
 def unknown(kind: str, given: str, known: Iterable[str]) -> UsageError:
     nearest = difflib.get_close_matches(given, list(known), n=1, cutoff=0)[0]
     return UsageError(f"unknown {kind} {given!r}; did you mean {nearest!r}?")

@@ -2,20 +2,53 @@
 
 import ctypes
 import os
+import platform
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
 
+import psutil
 import torch
 
 from pixelfleet.common.config import Precision
 from pixelfleet.common.errors import UsageError
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
+# For control groups of version 2 and 1: the limit's file, and the part of the usage that cannot be reclaimed.
+_CGROUP_FILES = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0))
+
+
+def free_memory(cgroup_root: Path = Path("/sys/fs/cgroup"), own_groups: Path = Path("/proc/self/cgroup")) -> int:
+    """Bytes, within the limits of every control group that this process is in, as in a container or a Slurm job."""
+    free = [psutil.virtual_memory().available]
+    for line in own_groups.read_text().splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers not in _CGROUP_FILES:
+            continue
+        limit_file, anonymous = _CGROUP_FILES[controllers]
+        for folder in (Path(group), *Path(group).parents):
+            folder = cgroup_root / controllers / folder.relative_to("/")
+            with suppress(OSError, ValueError):  # Not every level is visible, and "max" is no limit.
+                usage = dict(entry.split() for entry in (folder / "memory.stat").read_text().splitlines())
+                free.append(int((folder / limit_file).read_text()) - int(usage[anonymous]))
+    return min(free)
+
+
+def describe(device: torch.device) -> dict[str, Any]:
+    """What a run's bits depend on, besides its config."""
+    named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    processor = f"{named[1] if named else platform.machine()} ({torch.backends.cpu.get_cpu_capability()})"
+    libraries = ("torch", "mujoco", "dm_control", "numba", "numpy")
+    versions = {"python": platform.python_version()} | {name: metadata.version(name) for name in libraries}
+    gpu = {"gpu": torch.cuda.get_device_name(device)} if device.type == "cuda" else {}
+    return {"device": str(device), **gpu, "processor": processor, "cores": cores(), "versions": versions}
 
 
 def find_device(name: str) -> torch.device:

@@ -70,11 +70,15 @@ def serialize(tensors: Mapping[str, Tensor], experiment: Experiment, action_size
 
 
 def digest(weights: bytes) -> str:
-    """SHA-256 of the tensors alone: each name, then its bytes, in the order of names."""
-    sha = hashlib.sha256()
-    for name, tensor in sorted(safetensors.torch.load(weights).items()):
+    return digest_tensors(safetensors.torch.load(weights))
+
+
+def digest_tensors(tensors: Mapping[str, Tensor], prefix: bytes = b"") -> str:
+    """SHA-256 of each name and then its tensor's bytes, in the order of names."""
+    sha = hashlib.sha256(prefix)
+    for name in sorted(tensors):
         sha.update(name.encode())
-        sha.update(tensor.numpy().tobytes())
+        sha.update(tensors[name].numpy().tobytes())
     return sha.hexdigest()
 
 

@@ -1,5 +1,6 @@
 """Checkpoints: one safetensors file each, named for the round that comes next."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -10,9 +11,12 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
-from pixelfleet.common.errors import require_format
+from pixelfleet.common import policy
+from pixelfleet.common.errors import UsageError, require_format
 from pixelfleet.common.files import write_atomically
 from pixelfleet.replay_service.episodes import Episode
+
+logger = logging.getLogger(__name__)
 
 FORMAT = 1
 _KEPT = 2
@@ -37,6 +41,8 @@ class Progress(BaseModel):
     """From the command to the first update."""
     owed_evaluations: dict[int, Moment] = {0: Moment(0, 0, 0.0)}
     """Each policy version that is still to be scored, and when it was made."""
+    physics_errors: int = 0
+    metric_rows: int = 0
     eval_frames: int | None = None
     eval_returns: list[float] = []
 
@@ -59,22 +65,48 @@ class Checkpoints:
         tensors = {name: tensor.cpu() for name, tensor in checkpoint.agent.items()}
         for version, weights in checkpoint.policies.items():
             tensors[f"{_POLICY}{version}"] = torch.tensor(np.frombuffer(weights, np.uint8))
-        metadata = {"format": str(FORMAT), "progress": checkpoint.progress.model_dump_json()}
+        progress = checkpoint.progress.model_dump_json()
+        metadata = {"format": str(FORMAT), "progress": progress, "sha256": _digest(progress, tensors)}
         write_atomically(self._path(checkpoint.progress.round), safetensors.torch.save(tensors, metadata))
         for round_ in self.rounds()[:-_KEPT]:
             self._path(round_).unlink()
 
     def newest(self) -> Checkpoint | None:
-        if not (rounds := self.rounds()):
-            return None
-        path = self._path(rounds[-1])
-        with safetensors.safe_open(path, "pt") as file:
-            metadata = file.metadata()
-        require_format(str(path), metadata.get("format"), FORMAT)
-        tensors = safetensors.torch.load_file(path)
-        versions = [name for name in tensors if name.startswith(_POLICY)]
-        policies = {int(name.removeprefix(_POLICY)): tensors.pop(name).numpy().tobytes() for name in versions}
-        return Checkpoint(Progress.model_validate_json(metadata["progress"]), tensors, policies)
+        """The newest that is whole. None stands for the run's start, which comes before its first checkpoint."""
+        paths = [self._path(round_) for round_ in reversed(self.rounds())]
+        for index, path in enumerate(paths):
+            if checkpoint := _read(path):
+                damaged = paths[:index]
+                break
+        else:
+            if len(paths) > 1:
+                raise UsageError(f"every checkpoint in {self._folder} is damaged")
+            checkpoint, damaged = None, paths
+        fallback = "the one before" if checkpoint else "the start"
+        for path in damaged:
+            logger.warning(f"The checkpoint {path} is damaged; going back to {fallback}.")
+            path.replace(path.with_suffix(".damaged"))
+        return checkpoint
 
     def _path(self, round_: int) -> Path:
         return self._folder / f"{round_:09}.safetensors"
+
+
+def _read(path: Path) -> Checkpoint | None:
+    """None if the file is damaged."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+        tensors = safetensors.torch.load_file(path)
+    except safetensors.SafetensorError:
+        return None
+    require_format(str(path), metadata.get("format", FORMAT), FORMAT)
+    if metadata.get("sha256") != _digest(metadata.get("progress", ""), tensors):
+        return None
+    versions = [name for name in tensors if name.startswith(_POLICY)]
+    policies = {int(name.removeprefix(_POLICY)): tensors.pop(name).numpy().tobytes() for name in versions}
+    return Checkpoint(Progress.model_validate_json(metadata["progress"]), tensors, policies)
+
+
+def _digest(progress: str, tensors: Mapping[str, Tensor]) -> str:
+    return policy.digest_tensors(tensors, prefix=progress.encode())

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -29,16 +30,29 @@ class Learner:
         self._experiment, self._action_size, self._device = experiment, action_size, device
         self._schedule = Schedule(experiment)
         self.agent = Agent(experiment, action_size, device)
+        self._live = [*self.agent.tensors().values()]
+        self._snapshot = [tensor.clone() for tensor in self._live]
         self._acting_policy = policy.Policy(experiment, action_size)
         size = RingSize.of(experiment, episode_steps)
-        self.ring = Ring(experiment, action_size, size, _ring_device(size, device))
+        self.ring = Ring(experiment, action_size, size, ring_device(size, device))
         update = Update(experiment, self.agent)
         self.update = GraphedUpdate(update, device) if device.type == "cuda" else update
         if device.type == "cuda":
             torch.cuda.set_device(device)
-            torch.backends.cudnn.benchmark = True
+            torch.backends.cudnn.benchmark = experiment.cuda_kernels == "fastest"
+            torch.backends.cudnn.deterministic = experiment.cuda_kernels == "deterministic"
         else:
             hardware.keep_freed_memory()
+
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """Puts the agent back as it was if the work inside does not finish."""
+        torch._foreach_copy_(self._snapshot, self._live)
+        try:
+            yield
+        except BaseException:
+            torch._foreach_copy_(self._live, self._snapshot)
+            raise
 
     def train(self, round_: int) -> dict[str, np.ndarray]:
         """Makes a round's updates, and gives what they reported, joined along the last axis."""
@@ -88,7 +102,9 @@ def _send(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
-def _ring_device(size: RingSize, device: torch.device) -> torch.device:
-    if device.type == "cuda" and math.prod(size.image_shape) > _RING_SHARE_OF_GPU * torch.cuda.mem_get_info(device)[0]:
-        return torch.device("cpu")
-    return device
+def ring_device(size: RingSize, device: torch.device) -> torch.device:
+    if device.type != "cuda":
+        return device
+    torch.cuda.empty_cache()  # What an earlier run in this process left cached is free too.
+    fits = math.prod(size.image_shape) <= _RING_SHARE_OF_GPU * torch.cuda.mem_get_info(device)[0]
+    return device if fits else torch.device("cpu")

@@ -113,7 +113,8 @@ class Update:
         report = {"actor_loss": loss.detach()}
         if self._experiment.algorithm == "sac":
             report |= {"entropy": -log_prob.detach().mean(), "temperature": agent.log_temperature.detach().exp()}
-            loss = loss + losses.temperature_loss(agent.log_temperature, log_prob, target_entropy=-action.shape[1])
+            target_entropy = self._experiment.target_entropy * action.shape[1]
+            loss = loss + losses.temperature_loss(agent.log_temperature, log_prob, target_entropy)
         _descend(agent.actor_optimizer, loss)
         return report
 

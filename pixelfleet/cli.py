@@ -70,6 +70,23 @@ def _evaluate(settings: dict[str, Any]) -> int:
     return 0
 
 
+def _status(settings: dict[str, Any]) -> int:
+    from pixelfleet.status import describe
+
+    print(*describe(**settings), sep="\n")
+    return 0
+
+
+def _doctor(settings: dict[str, Any]) -> int:
+    from pixelfleet.doctor import examine
+
+    healthy = True
+    for passed, line in examine():
+        print("ok    " if passed else "FAILED", line, flush=True)
+        healthy &= passed
+    return 0 if healthy else _RUN_ERROR
+
+
 def _bench(settings: dict[str, Any]) -> int:
     from pixelfleet.bench import output
 
@@ -129,6 +146,11 @@ def _parser() -> _Parser:
     evaluate.add_argument("run_dir", metavar="DIR", help="The run folder.")
     evaluate.add_fields("settings, by default the run's", Experiment, only={"renderer", "seed", "eval_episodes"})
 
+    status = commands.add_parser("status", help="show a run's progress and its bottleneck")
+    status.set_defaults(run=_status)
+    status.add_argument("run_dir", metavar="DIR", help="The run folder.")
+
+    commands.add_parser("doctor", help="check what a run relies on").set_defaults(run=_doctor)
     _add_benchmarks(commands.add_parser("bench", help="time a part of the system beside a baseline"))
     return parser
 

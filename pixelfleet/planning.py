@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
-from pixelfleet.actors import suite
+from pixelfleet.actors import reference, suite
 from pixelfleet.actors.environment import PixelEnvironment
 from pixelfleet.common import hardware, presets
 from pixelfleet.common.config import Experiment, Placement, parse
@@ -27,6 +28,7 @@ class Plan(NamedTuple):
     device: torch.device
     action_size: int
     episode_steps: int
+    reference: np.ndarray
 
 
 def make_plan(named: Mapping[str, Any], config_file: str | Path | None = None) -> Plan:
@@ -45,7 +47,11 @@ def make_plan(named: Mapping[str, Any], config_file: str | Path | None = None) -
     experiment = experiment.model_copy(update={"renderer": env.renderer.backend})
     placement = placement.model_copy(update={"runtime": _runtime(placement)})
     folder = RunFolder(placement.run_dir or _new_run_dir(experiment))
-    return Plan(experiment, placement, folder, device, env.action_size, env.episode_steps)
+    picture, saved_picture = reference.picture(env), folder.saved_reference()
+    if saved_picture is not None:
+        reference.compare(picture, saved_picture, "this machine")
+        picture = saved_picture
+    return Plan(experiment, placement, folder, device, env.action_size, env.episode_steps, picture)
 
 
 def _read_config(path: Path, named: Mapping[str, Any]) -> dict[str, Any]:

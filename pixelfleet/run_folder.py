@@ -1,23 +1,28 @@
 """The run folder is the record of a run."""
 
 import fcntl
+import functools
 import hashlib
+import io
 import json
 import os
-import socket
+import secrets
+import shlex
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tomli_w
+from PIL import Image
 
 from pixelfleet.common import policy
 from pixelfleet.common.config import Experiment
 from pixelfleet.common.errors import UsageError, require_format
 from pixelfleet.common.files import write_atomically
-from pixelfleet.learner.checkpoints import Checkpoints
+from pixelfleet.learner.checkpoints import Checkpoints, Progress
 from pixelfleet.replay_service.archive import Archive
 from pixelfleet.replay_service.segments import Segments
 
@@ -40,11 +45,21 @@ class RunFolder:
         self.replay = Archive(path / "replay")
         self.metrics = Segments(path / "metrics")
         self._config, self._summary = path / "config.toml", path / "summary.json"
+        self._reference = path / "reference.png"
+
+    @functools.cached_property
+    def id(self) -> str:
+        """Names the run in W&B, through every resume."""
+        return self.summary().get("id", secrets.token_hex(6))
 
     @property
     def key(self) -> str:
-        """Names the run in Redis. A copy of the folder is another run."""
-        return hashlib.sha256(os.fsencode(f"{socket.gethostname()}:{self.path.resolve()}")).hexdigest()[:16]
+        """Names the run in Redis, where a copy of the folder is another run."""
+        return hashlib.sha256(os.fsencode(f"{self.id}:{self.path.resolve()}")).hexdigest()[:16]
+
+    @property
+    def resume_command(self) -> str:
+        return shlex.join(["pixelfleet", "train", "--run-dir", str(self.path)])
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -52,14 +67,11 @@ class RunFolder:
         existed = self.path.exists()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(self.path, os.O_RDONLY)
         except OSError as error:
             raise UsageError(f"cannot use {self.path} as the run folder: {error.strerror}") from None
-        try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise UsageError(f"another run is using {self.path}") from None
+        with self._lock() as locked:
+            if not locked:
+                raise UsageError(f"another run is using {self.path}")
             try:
                 yield
             finally:
@@ -68,6 +80,21 @@ class RunFolder:
                     self.replay.finish_writing()
                 if not existed and not any(self.path.iterdir()):
                     self.path.rmdir()
+
+    def is_held(self) -> bool:
+        with self._lock() as locked:
+            return not locked
+
+    @contextmanager
+    def _lock(self) -> Iterator[bool]:
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                locked = True
+            except BlockingIOError:
+                locked = False
+            yield locked
         finally:
             os.close(descriptor)
 
@@ -80,8 +107,18 @@ class RunFolder:
             raise UsageError(f"{self.path} holds files that are not a run; name a new or empty folder")
         return None
 
-    def save_settings(self, experiment: Experiment) -> None:
+    def saved_reference(self) -> np.ndarray | None:
+        return np.asarray(Image.open(self._reference)) if self._reference.is_file() else None
+
+    def open(self, experiment: Experiment, reference: np.ndarray, launch: dict[str, Any]) -> None:
+        """Notes that a run starts or goes on here."""
         write_atomically(self._config, tomli_w.dumps({"format": FORMAT, **experiment.model_dump()}).encode())
+        picture = io.BytesIO()
+        Image.fromarray(reference).save(picture, "PNG")
+        write_atomically(self._reference, picture.getvalue())
+        summary: dict[str, Any] = {"frames": 0, "updates": 0, "eval_return": None, "launches": []} | self.summary()
+        known = {"id": self.id, "renderer": experiment.renderer, "launches": [*summary["launches"], launch]}
+        self.update_summary(**summary | known | {"status": "running"})
 
     def summary(self) -> dict[str, Any]:
         if not self._summary.is_file():
@@ -95,13 +132,15 @@ class RunFolder:
         write_atomically(self._summary, json.dumps(summary, indent=2).encode() + b"\n")
         return summary
 
-    def cut_back(self, round_: int, frames: int) -> None:
+    def cut_back(self, progress: Progress) -> None:
         """Removes what was recorded after a checkpoint, so that two histories never mix."""
-        self.replay.keep_only(range(round_))
-        self.metrics.keep_only(range(round_))
+        self.replay.keep_only(range(progress.round))
+        self.metrics.keep_only(range(progress.metric_rows))
         for video in self.path.glob(f"videos/{'[0-9]' * 9}.gif"):
-            if int(video.stem) > frames:
+            if progress.eval_frames is None or int(video.stem) > progress.eval_frames:
                 video.unlink()
+        for unfinished in self.path.glob("*/.*.unfinished"):
+            unfinished.unlink()
 
     def save_policy(self, weights: bytes) -> None:
         write_atomically(self.path / policy.FILE_NAME, weights)

@@ -27,6 +27,7 @@ class Chunk(NamedTuple):
     reward: np.ndarray
     discount: np.ndarray
     last: np.ndarray
+    physics_error: np.ndarray
     action: np.ndarray
     image: np.ndarray
 
@@ -45,6 +46,7 @@ _SCALARS = {
     "reward": pa.float32(),
     "discount": pa.float32(),
     "last": pa.bool_(),
+    "physics_error": pa.bool_(),
 }
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from pixelfleet.common.errors import RunError
+from pixelfleet.common.errors import ServiceFault
 from pixelfleet.replay_service import chunk
 from pixelfleet.replay_service.chunk import Chunk
 
@@ -60,7 +60,7 @@ class ReplayService:
         found = []
         for key, value in zip(keys, self._store.get(keys), strict=True):
             if value is None:
-                raise RunError(f"the replay service lost {key}: was Redis restarted, or does it evict keys?")
+                raise ServiceFault(f"the replay service lost {key}, as if Redis had been restarted or evicted it")
             found.append(value)
         return found
 

@@ -3,6 +3,7 @@ import os
 import pytest
 import torch
 from hypothesis import settings
+from support import train
 
 # Before MuJoCo is imported anywhere, so that it gets a backend that needs no screen.
 import pixelfleet.actors  # noqa: F401
@@ -31,3 +32,9 @@ def _no_accounts(tmp_path_factory):
 def redis_url():
     with redis_server.own_server() as url:
         yield url
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory):
+    """The summary of a small, undisturbed run."""
+    return train(tmp_path_factory.mktemp("finished"))

@@ -129,5 +129,5 @@ class Oracle:
             encoded = self.encode("policy.encoder", self.stack[i], self.offsets[i, 0]).detach()
             action, log_prob = self.pi(encoded, self.noise[i])
             actor.append(self.alpha.detach() * log_prob - min(self.q("critic", encoded, action)))
-            temperature.append(self.alpha * (-log_prob.detach() + len(action)))
+            temperature.append(self.alpha * (-log_prob.detach() - self.experiment.target_entropy * len(action)))
         return sum(actor) / len(actor), sum(temperature) / len(temperature)

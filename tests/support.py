@@ -9,6 +9,7 @@ import psutil
 import pyarrow.parquet as pq
 import torch
 
+import pixelfleet
 from pixelfleet.common import presets, seeding
 from pixelfleet.common.views import Viewer
 from pixelfleet.learner.agent import Agent
@@ -32,6 +33,21 @@ TINY_RUN = TINY_NETWORKS | {
     "eval_episodes": 2,
     "wandb": "off",
 }
+
+INLINE_RUN = TINY_RUN | {"runtime": "inline", "trim": "soft", "replay_steps": 30, "log_every": 600}
+
+
+def train(run_dir, **changes):
+    return pixelfleet.train(**INLINE_RUN | {"run_dir": run_dir} | changes)
+
+
+def assert_same_run(one, other):
+    assert one["policy_sha256"] == other["policy_sha256"]
+    assert curve_of(one["run_dir"]) == curve_of(other["run_dir"])
+    assert (one["frames"], one["updates"]) == (other["frames"], other["updates"])
+    # Each update and each of its samples stands in the metrics once: no gap, and no repeat.
+    counted = [sum(sum(row["counts"]) for row in metrics_of(run["run_dir"], "q/critic1")) for run in (one, other)]
+    assert counted == [one["updates"] * TINY_NETWORKS["batch_size"]] * 2
 
 
 def tiny(preset="drq", **settings):

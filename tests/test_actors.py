@@ -40,7 +40,7 @@ def test_a_step_repeats_its_action_and_a_time_limit_is_no_termination():
 
     outcomes = [env.step(np.array([action])) for action in (0.5, -1, 1, 0.25)]
 
-    assert [outcome[1:] for outcome in outcomes] == [(1, False, 300)] * 3 + [(1, True, 100)]
+    assert [outcome[1:] for outcome in outcomes] == [(1, False, 300, False)] * 3 + [(1, True, 100, False)]
     for outcome, action in zip(outcomes, (0.5, -1, 1, 0.25), strict=True):
         assert outcome.reward == pytest.approx(sum(plain.step([action]).reward for _ in range(outcome.frames)))
 
@@ -135,7 +135,7 @@ def test_evaluation_plays_whole_episodes_of_its_own_with_the_mean_action():
     service, weights = ReplayService(MemoryStore(), 1), first_weights(experiment)
     service.publish(3, weights)
 
-    returns, video = Evaluator(experiment, service).evaluate(3)
+    returns, video, _ = Evaluator(experiment, service).evaluate(3)
 
     env, policy = PixelEnvironment(experiment), Policy(experiment, 1)
     policy.load(weights)

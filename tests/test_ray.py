@@ -52,7 +52,7 @@ def test_a_small_task_is_learnt(tmp_path):
     assert settings
 
 
-def test_a_shared_redis_holds_only_the_window_and_an_actors_death_ends_the_run(redis_url, tmp_path):
+def test_a_shared_redis_holds_only_the_window_keeps_its_password_and_when_full_stops_the_run(redis_url, tmp_path):
     settings = TINY_RUN | {"frames": 10**8, "replay_steps": 30, "wandb": "offline", "checkpoint_seconds": 0}
     client, password = redis.Redis.from_url(redis_url), urlparse(redis_url).password
     client.set("someone:else", 1)
@@ -63,7 +63,7 @@ def test_a_shared_redis_holds_only_the_window_and_an_actors_death_ends_the_run(r
         keys = [key.decode().split(":") for key in client.keys("pixelfleet:*")]
         processes = psutil.Process(run.pid).children(recursive=True)
         arguments = [" ".join(process.cmdline()) for process in processes]
-        next(p for p, line in zip(processes, arguments, strict=True) if line.startswith("ray::Actor")).kill()
+        client.config_set("maxmemory", 1)
         said = run.communicate(timeout=120)[1]
 
     rounds = {int(key[4]) for key in keys if key[3] == "chunk"}
@@ -72,7 +72,8 @@ def test_a_shared_redis_holds_only_the_window_and_an_actors_death_ends_the_run(r
     assert min(rounds) > 20
     assert 2 <= sum(key[3] == "weights" for key in keys) <= 6
     assert (run.returncode, RunFolder(tmp_path).summary()["status"]) == (1, "failed")
-    assert said.splitlines()[-1].startswith("pixelfleet: actor ")
+    assert said.splitlines()[-1].startswith("pixelfleet: Redis is full")
+    assert RunFolder(tmp_path).checkpoints.newest().progress.frames >= 9000
     assert client.keys() == [b"someone:else"]
     assert password not in said + " ".join(arguments)
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and password.encode() in path.read_bytes()]
@@ -90,6 +91,14 @@ def test_ctrl_c_saves_and_leaves_no_process(tmp_path):
 
     assert (run.returncode, RunFolder(tmp_path).summary()["status"]) == (130, "stopped"), said
     wait_until(lambda: not any(map(is_alive, processes)))
+
+
+def test_an_actor_that_draws_differently_is_refused_until_the_run_ends(tmp_path, monkeypatch):
+    # Only this process, the learner's, is given the other picture.
+    monkeypatch.setattr("pixelfleet.actors.reference.picture", lambda env: np.zeros((20, 20, 3), np.uint8))
+
+    with pytest.raises(pixelfleet.RunError, match=r"actor 0 failed at round 0.*draws the run's reference.*3 times"):
+        pixelfleet.train(**TINY_RUN | {"actors": 1}, run_dir=tmp_path)
 
 
 WATCHED_RUNS = """

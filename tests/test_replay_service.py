@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from support import is_alive, wait_until
 
 from pixelfleet import RunError, UsageError
+from pixelfleet.common.errors import ServiceFault
 from pixelfleet.replay_service import chunk, redis_server, segments
 from pixelfleet.replay_service.archive import Archive
 from pixelfleet.replay_service.chunk import Chunk
@@ -30,6 +31,7 @@ def random_chunk(round_=0, actor=0, rows=5, height=4, width=6, actions=2):
         reward=random.random(rows, np.float32),
         discount=random.random(rows, np.float32),
         last=random.random(rows) < 0.5,
+        physics_error=random.random(rows) < 0.5,
         action=random.random((rows, actions), np.float32),
         image=random.integers(256, size=(rows, height, width, 3), dtype=np.uint8),
     )
@@ -74,7 +76,7 @@ def test_a_round_comes_in_actor_order_whatever_was_sent_first_or_twice(service):
 
     np.testing.assert_equal(service.take_round(7), chunk.concatenate([random_chunk(7, 0), random_chunk(7, 1)]))
     service.drop_round(7)
-    with pytest.raises(RunError, match="lost chunk:7:0"):
+    with pytest.raises(ServiceFault, match="lost chunk:7:0"):
         service.take_round(7)
 
 
@@ -86,7 +88,7 @@ def test_weights_are_kept_by_version(service):
     service.retire(1)
 
     assert service.weights(2) == b"two"
-    with pytest.raises(RunError, match="lost weights:1"):
+    with pytest.raises(ServiceFault, match="lost weights:1"):
         service.weights(1)
 
 
@@ -143,4 +145,18 @@ def test_archive_gives_back_any_rounds_and_cuts_at_a_flush(tmp_path, monkeypatch
 
     np.testing.assert_equal([*archive.rounds(range(2, 11))], [random_chunk(round_) for round_ in range(2, 11)])
     archive.keep_only(range(4, 7))
-    assert [rows.round[0] for rows in archive.rounds(range(12))] == [3, 4, 5, 6]
+    assert [rows.round[0] for rows in archive.rounds(range(3, 7))] == [3, 4, 5, 6]
+    for wanted, missing in ((range(2, 7), 2), (range(3, 8), 7)):
+        with pytest.raises(RunError, match=f"lacks round {missing}"):
+            [*archive.rounds(wanted)]
+
+
+def test_a_changed_byte_in_the_archive_is_noticed(tmp_path):
+    archive, rows = Archive(tmp_path), random_chunk()
+    archive.add(rows)
+    archive.flush()
+    [path] = tmp_path.iterdir()
+    path.write_bytes(path.read_bytes().replace(rows.image[2].tobytes()[:8], b"damaged!"))
+
+    with pytest.raises(RunError, match="damaged"):
+        [*archive.rounds(range(1))]

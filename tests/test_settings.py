@@ -85,7 +85,7 @@ def test_flags_beat_the_file_and_the_file_beats_the_preset(tmp_path):
 
 def test_a_saved_config_repeats_its_run_and_follows_a_new_task(tmp_path):
     plan = make_plan({"preset": "compact", "batch_size": 24, "threads": 3, "run_dir": tmp_path})
-    plan.folder.save_settings(plan.experiment)
+    plan.folder.open(plan.experiment, plan.reference, {})
 
     assert make_plan({}, tmp_path / "config.toml").experiment == plan.experiment
     moved = make_plan({"task": "cheetah_run"}, tmp_path / "config.toml").experiment

@@ -4,41 +4,28 @@ import json
 import os
 import pty
 import select
-import shutil
-import signal
 import subprocess
 import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
-import safetensors.torch
 from PIL import Image
-from support import TINY_RUN, command, curve_of, metrics_of, replay_of, run_command, wait_until
+from support import (
+    INLINE_RUN,
+    TINY_RUN,
+    assert_same_run,
+    command,
+    curve_of,
+    metrics_of,
+    replay_of,
+    run_command,
+    train,
+)
 
 import pixelfleet
-from pixelfleet import RunError, UsageError, cli
+from pixelfleet import UsageError, cli
 from pixelfleet.common.policy import digest
-from pixelfleet.learner.checkpoints import Checkpoints
-from pixelfleet.run_folder import RunFolder
-from pixelfleet.training import Training
-
-SETTINGS = TINY_RUN | {"runtime": "inline", "trim": "soft", "replay_steps": 30, "log_every": 600}
-
-
-def train(run_dir, **changes):
-    return pixelfleet.train(**SETTINGS | {"run_dir": run_dir} | changes)
-
-
-@pytest.fixture(scope="module")
-def finished(tmp_path_factory):
-    return train(tmp_path_factory.mktemp("finished"))
-
-
-def assert_same_run(one, other):
-    assert one["policy_sha256"] == other["policy_sha256"]
-    assert curve_of(one["run_dir"]) == curve_of(other["run_dir"])
-    assert (one["frames"], one["updates"]) == (other["frames"], other["updates"])
 
 
 def test_run_folder_is_the_record(finished):
@@ -120,83 +107,11 @@ def test_each_paper_preset_trains_on_cheetah(preset, tmp_path):
     assert bool(curve_of(tmp_path, "train/temperature")) == (preset != "drqv2")
 
 
-def test_a_larger_budget_extends_a_run_to_the_same_bits(finished, tmp_path):
-    train(tmp_path, frames=3000)
-
-    assert_same_run(pixelfleet.train(run_dir=tmp_path, frames=4500, runtime="inline", wandb="off"), finished)
-
-
-def test_a_crash_goes_back_to_the_checkpoint_and_ends_with_the_same_bits(finished, tmp_path, monkeypatch):
-    save = Checkpoints.save
-
-    def save_until_the_disk_fails(self, checkpoint):
-        if checkpoint.progress.round == 11:
-            raise OSError("the disk failed")
-        save(self, checkpoint)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Checkpoints, "save", save_until_the_disk_fails)
-        # Evaluations then stay owed across checkpoints, as they do on Ray.
-        patch.setattr(Training, "_record_evaluations", lambda *_, **__: None)
-        with pytest.raises(OSError, match="disk failed"):
-            train(tmp_path, checkpoint_seconds=0)
-    assert RunFolder(tmp_path).summary()["status"] == "failed"
-    assert set(replay_of(tmp_path).round) == set(range(3, 11)), "replay is kept for the older checkpoint's window"
-
-    assert_same_run(train(tmp_path), finished)
-    assert [frames for frames, _ in curve_of(tmp_path, "waiting/learner")] == [*range(600, 4500, 600), 4500]
-
-
-def test_a_finished_run_stays_as_it_is(finished, tmp_path):
-    folder = shutil.copytree(finished["run_dir"], tmp_path / "copy")
-    before = {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
-
-    assert train(folder)["policy_sha256"] == finished["policy_sha256"]
-    with pytest.raises(UsageError, match="batch_size is 8, not 16"):
-        train(folder, batch_size=16)
-    assert before == {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
-
-
-@pytest.mark.parametrize("name", ["notes.txt", "config.toml"])
-def test_a_folder_of_other_files_is_refused(name, tmp_path):
-    (tmp_path / name).write_text("seed = 3")
-
-    with pytest.raises(UsageError, match="not a run"):
-        train(tmp_path)
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["seed = 3"]
-
-
-def test_two_runs_cannot_hold_one_folder(tmp_path):
-    with RunFolder(tmp_path).held(), pytest.raises(UsageError, match="another run"):
-        train(tmp_path)
-
-
-def test_diverged_weights_are_never_saved(tmp_path):
-    with pytest.raises(RunError, match="not finite"):
-        train(tmp_path, learning_rate=1e30, checkpoint_seconds=0)
-
-    for path in [tmp_path / "policy.safetensors", *tmp_path.glob("checkpoints/*")]:
-        assert all(tensor.isfinite().all() for tensor in safetensors.torch.load_file(path).values())
-
-
-def test_sigterm_saves_and_the_run_goes_on_from_there(tmp_path):
-    settings = SETTINGS | {"run_dir": tmp_path, "frames": 10**8}
-    with subprocess.Popen(command(settings), stderr=subprocess.PIPE, text=True) as run:
-        wait_until((tmp_path / "videos/000003000.gif").exists)
-        run.send_signal(signal.SIGTERM)
-        said = run.communicate(timeout=60)[1]
-
-    summary = RunFolder(tmp_path).summary()
-    assert (run.returncode, summary["status"]) == (130, "stopped")
-    assert f"Saved at {summary['frames']:,} frames" in said
-    assert train(tmp_path, frames=summary["frames"] + 300)["launches"][1]["from_frames"] == summary["frames"]
-
-
 def test_output_is_plain_lines_without_a_terminal_and_needs_no_ray_redis_or_wandb(tmp_path):
     for module in ("ray", "redis", "wandb"):
         (tmp_path / f"{module}.py").write_text("raise SystemExit('imported')")
 
-    run = run_command(SETTINGS | {"run_dir": "run"}, cwd=tmp_path)
+    run = run_command(INLINE_RUN | {"run_dir": "run"}, cwd=tmp_path)
 
     assert run.returncode == 0, run.stderr
     assert "\x1b" not in run.stderr
@@ -207,7 +122,7 @@ def test_output_is_plain_lines_without_a_terminal_and_needs_no_ray_redis_or_wand
 def test_a_terminal_gets_a_progress_bar(tmp_path):
     reader, terminal = pty.openpty()
     environment = {name: value for name, value in os.environ.items() if name != "CI"} | {"TERM": "xterm"}
-    with subprocess.Popen(command(SETTINGS | {"run_dir": tmp_path}), stderr=terminal, env=environment):
+    with subprocess.Popen(command(INLINE_RUN | {"run_dir": tmp_path}), stderr=terminal, env=environment):
         shown = b""
         while b"Finished" not in shown:
             assert select.select([reader], [], [], 120)[0], shown

@@ -9,9 +9,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pyarrow.parquet as pq
 import pytest
-from support import TINY_RUN, curve_of, run_command
+from support import TINY_RUN, curve_of, run_command, wait_until
 
 import pixelfleet
+from pixelfleet.run_folder import RunFolder
 
 SETTINGS = TINY_RUN | {"runtime": "inline", "wandb": "auto", "trim": "soft"}
 
@@ -94,6 +95,28 @@ def test_a_refused_key_falls_back_to_offline(server, tmp_path):
     assert run.returncode == 0, run.stderr
     assert "W&B is offline" in run.stderr
     assert offline_records(tmp_path, "history")
+
+
+def test_training_does_not_wait_for_wandb(tmp_path, monkeypatch):
+    def init_that_hangs_until_training_is_over(**_):
+        wait_until(lambda: RunFolder(tmp_path).summary()["status"] == "finished")
+        outlasted.append(True)
+        raise TimeoutError
+
+    outlasted = []
+    monkeypatch.setattr("wandb.init", init_that_hangs_until_training_is_over)
+
+    pixelfleet.train(**SETTINGS | {"run_dir": tmp_path, "wandb": "offline"})
+
+    assert outlasted
+
+
+def test_a_resumed_run_is_the_same_run_in_wandb(tmp_path):
+    for frames in (1500, 3000):
+        assert run_command(SETTINGS | {"run_dir": tmp_path, "frames": frames}).returncode == 0
+
+    ids = [path.stem for path in tmp_path.glob("wandb/offline-run-*/*.wandb")]
+    assert ids == [f"run-{RunFolder(tmp_path).id}"] * 2
 
 
 def test_a_failure_inside_wandb_does_not_reach_training(tmp_path, monkeypatch):

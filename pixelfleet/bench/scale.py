@@ -4,7 +4,7 @@ import functools
 import math
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import ray
 
-from pixelfleet.actors.environment import PixelEnvironment
 from pixelfleet.actors.evaluator import Evaluation
 from pixelfleet.bench import rollouts, system
 from pixelfleet.bench.stand_in_actor import StandInActor
@@ -22,6 +21,7 @@ from pixelfleet.common.schedule import Schedule
 from pixelfleet.learner.learner import Learner
 from pixelfleet.monitoring.progress import ProgressView
 from pixelfleet.planning import Plan
+from pixelfleet.recorder import Recorder
 from pixelfleet.replay_service import chunk
 from pixelfleet.replay_service.chunk import Chunk
 from pixelfleet.replay_service.episodes import Episode
@@ -29,6 +29,7 @@ from pixelfleet.replay_service.redis_store import RedisStore
 from pixelfleet.replay_service.service import MemoryStore, ReplayService
 from pixelfleet.run_folder import RunFolder
 from pixelfleet.runtimes import inline, on_ray
+from pixelfleet.stopping import StopSwitch
 from pixelfleet.training import Training
 
 GPU_UPDATES_PER_SECOND = 700
@@ -47,19 +48,17 @@ class _StandInTraining(Training):
 
 
 class _StandInRuntime(on_ray.RayRuntime):
-    def __init__(self, recorded: Chunk, straggle: int, experiment: Experiment, store: RedisStore) -> None:
-        super().__init__(experiment, store)
-        self._recorded, self._straggle = recorded, straggle
-
-    def start(self, episodes: Sequence[Episode]) -> None:
-        self._actors = [
-            on_ray.place(StandInActor, self._experiment, self.service, index, self._recorded, self._straggle)
-            for index in range(self._experiment.actors)
-        ]
+    def __init__(self, recorded: Chunk, straggle: int, plan: Plan, store: RedisStore) -> None:
+        super().__init__(plan, store)
+        actors = range(plan.experiment.actors)
+        self._actors = [self._place(f"actor {index}", StandInActor, index, recorded, straggle) for index in actors]
         ray.get([actor.__ray_ready__.remote() for actor in self._actors])
 
-    def evaluate(self, version: int) -> Future[Evaluation]:
-        return inline.done(Evaluation([0.0], b""))
+    def actor(self, index: int, episodes: Sequence[Episode]) -> Callable[[int], Future[float]]:
+        return lambda round_: self._actors[index].collect.remote(round_).future()
+
+    def evaluator(self) -> Callable[[int], Future[Evaluation]]:
+        return inline.at_once(lambda version: Evaluation([0.0], b"", 0))
 
 
 def run(
@@ -70,7 +69,7 @@ def run(
     service = ReplayService(MemoryStore(), 1)
     recorded = service.take_round(next(rollouts.collect_rounds(alone, service)))
     sizes = {"chunk": len(chunk.encode(recorded)), "weight": len(rollouts.lively_weights(alone))}
-    env, rows = PixelEnvironment(alone), []
+    rows = []
     for actors in [settings["actors"]] if "actors" in settings else fleets:
         schedule = Schedule(rollouts.experiment_for(settings, actors=actors))
         round_updates = schedule.steps_per_round * alone.updates_per_step
@@ -78,22 +77,19 @@ def run(
         experiment = rollouts.experiment_for(
             settings, actors=actors, frames=rounds * actors * int(recorded.frames.sum())
         )
-        pace = _train(experiment, env, functools.partial(_StandInRuntime, recorded, straggle))
+        pace = _train(experiment, recorded.action.shape[1], functools.partial(_StandInRuntime, recorded, straggle))
         chunks_per_second = actors * pace["updates_per_second"] / round_updates
         traffic = {f"{name}_mb_per_second": chunks_per_second * size / 1e6 for name, size in sizes.items()}
         rows.append({"actors": actors, "steps_per_round": schedule.steps_per_round, **pace, **traffic})
     return {"rows": rows, "baseline_updates_per_second": GPU_UPDATES_PER_SECOND, "lag": alone.lag, "straggle": straggle}
 
 
-def _train(experiment: Experiment, env: PixelEnvironment, make_runtime: on_ray.MakeRuntime) -> dict[str, float]:
-    placement = Placement(runtime="ray", log_every=1)
-    with (
-        tempfile.TemporaryDirectory() as path,
-        on_ray.open_ray(experiment, placement, "bench", make_runtime) as runtime,
-        hardware.torch_threads(1),
-    ):
-        # Every recorded chunk starts an episode.
-        plan = Plan(experiment, placement, RunFolder(Path(path)), rollouts.CPU, env.action_size, experiment.chunk_steps)
-        view = ProgressView(experiment.frames, 0, 0, None)
-        _StandInTraining(plan, runtime, view, lambda row: None, time.monotonic()).run(None, lambda: False)
-        return system.pace(Path(path))
+def _train(experiment: Experiment, action_size: int, make_runtime: on_ray.MakeRuntime) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as path, hardware.torch_threads(1):
+        folder, placement = RunFolder(Path(path)), Placement(runtime="ray", log_every=1)
+        # Every recorded chunk starts an episode, so episodes are as long as chunks.
+        plan = Plan(experiment, placement, folder, rollouts.CPU, action_size, experiment.chunk_steps, np.empty(0))
+        recorder = Recorder(folder, Schedule(experiment), ProgressView(experiment.frames, 0, None), lambda row: None)
+        with on_ray.open_ray(plan, False, make_runtime) as runtime:
+            _StandInTraining(plan, runtime, recorder, StopSwitch(), time.monotonic()).run(None)
+        return system.pace(folder.path)

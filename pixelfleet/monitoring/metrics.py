@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
@@ -59,11 +60,11 @@ class Interval:
 
     def __init__(self, schedule: Schedule) -> None:
         self._schedule = schedule
-        self._restart()
+        self.restart()
 
-    def _restart(self) -> None:
+    def restart(self) -> None:
         self._started = time.perf_counter()
-        self._frames = self._updates = 0
+        self._frames = self._updates = self._physics_errors = 0
         self._actors_worked = 0.0
         self._learner_spent = dict.fromkeys((WAITING, UPDATING), 0.0)
         self._samples: defaultdict[str, list[ArrayLike]] = defaultdict(list)
@@ -79,6 +80,7 @@ class Interval:
     ) -> None:
         self._frames += int(rows.frames.sum())
         self._updates += len(report.get("critic_loss", ()))
+        self._physics_errors += int(rows.physics_error.sum())
         self._actors_worked += statistics.fmean(actor_seconds)
         round_, version = int(rows.round[0]), int(rows.policy_version.min())
         updates_before = self._schedule.updates_before
@@ -90,6 +92,9 @@ class Interval:
             self._samples[_REPORTED_AS.get(name, f"train/{name}")].append(values)
 
     def take(self) -> dict[str, float | Histogram]:
+        """Empty if no round has been added."""
+        if not self._samples:
+            return {}
         seconds = time.perf_counter() - self._started
         values: dict[str, float | Histogram] = {
             "speed/updates_per_second": self._updates / seconds,
@@ -97,11 +102,13 @@ class Interval:
             **{name: spent / seconds for name, spent in self._learner_spent.items()},
             # Actors run ahead, so some of their work on these rounds may date from before the interval.
             "waiting/actors": max(0.0, 1 - self._actors_worked / seconds),
+            "train/physics_errors": self._physics_errors,
+            "memory/learner_mb": psutil.Process().memory_info().rss / 1e6,
         }
         for name, parts in self._samples.items():
             samples = np.concatenate(parts, axis=-1, dtype=np.float64)
             values |= _q_values(samples) if name == "q" else {name: float(samples.mean())}
-        self._restart()
+        self.restart()
         return values
 
 

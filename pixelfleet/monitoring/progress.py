@@ -19,9 +19,9 @@ _PACE_ROUNDS = 50
 
 
 class ProgressView:
-    def __init__(self, budget: int, frames: int, updates: int, bar: Progress | None) -> None:
+    def __init__(self, budget: int, frames: int, bar: Progress | None) -> None:
         self._budget, self._bar = budget, bar
-        self._recent = deque([(time.monotonic(), frames, updates)], maxlen=_PACE_ROUNDS)
+        self._recent = deque[tuple[float, int, int]](maxlen=_PACE_ROUNDS)
         self._return = "-"
         self._printed = time.monotonic()
         if bar:
@@ -50,10 +50,10 @@ class ProgressView:
 
 
 @contextmanager
-def open_progress(budget: int, frames: int, updates: int) -> Iterator[ProgressView]:
+def open_progress(budget: int, frames: int) -> Iterator[ProgressView]:
     console = Console(stderr=True)
     if not console.is_interactive:
-        yield ProgressView(budget, frames, updates, None)
+        yield ProgressView(budget, frames, None)
         return
     with Progress(BarColumn(None), TextColumn("{task.description}"), console=console, refresh_per_second=2) as bar:
-        yield ProgressView(budget, frames, updates, bar)
+        yield ProgressView(budget, frames, bar)

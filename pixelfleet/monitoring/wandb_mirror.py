@@ -1,7 +1,10 @@
-"""Mirrors the metrics to W&B. Nothing that goes wrong there reaches training."""
+"""Mirrors the metrics to W&B. It has a thread of its own, so no failure or delay there reaches training."""
 
 import logging
 import os
+import queue
+import shlex
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +14,9 @@ from pixelfleet.planning import Plan
 
 logger = logging.getLogger(__name__)
 
-_PATIENCE_SECONDS = 30
+_START_SECONDS = 30
+# Short, since a stopped run must be gone within 10 s. What is left over can be sent with `wandb sync`.
+_FINISH_SECONDS = 4
 
 
 class _Mirror:
@@ -19,12 +24,12 @@ class _Mirror:
         self._plan = plan
         self._run: Any = None
 
-    def start(self) -> None:
+    def _start(self) -> None:
         # Both the library and its service process read this before any settings.
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
-        run_id = self._plan.folder.summary()["id"]
+        run_id = self._plan.folder.id
         if self._plan.placement.wandb == "auto":
             try:
                 if wandb.login(prompt=False, verify=False):
@@ -35,7 +40,8 @@ class _Mirror:
                 logger.warning(f"W&B is not available online: {error}")
                 run_id += "-offline"  # W&B's service still holds the name of the attempt that failed.
         self._init("offline", run_id)
-        logger.info(f"W&B is offline. To upload later: wandb sync {self._plan.folder.path}/wandb/offline-run-*")
+        folder = shlex.quote(str(self._plan.folder.path))
+        logger.info(f"W&B is offline. To upload later: wandb sync {folder}/wandb/offline-run-*")
 
     def _init(self, mode: Any, run_id: str) -> None:
         import wandb
@@ -57,49 +63,47 @@ class _Mirror:
                 console="off",
                 disable_git=True,
                 silent=True,
-                init_timeout=_PATIENCE_SECONDS,
-                finish_timeout=_PATIENCE_SECONDS,
+                init_timeout=_START_SECONDS,
+                finish_timeout=_FINISH_SECONDS,
             ),
         )
         # Not `step=`: W&B would drop the rows of evaluations, which arrive late, and of a resumed run.
         self._run.define_metric("*", step_metric="frames")
 
-    def log(self, row: Row) -> None:
-        if self._run is None:
-            return
+    def serve(self, rows: "queue.SimpleQueue[Row | int]") -> None:
+        """Logs rows until an exit code comes."""
+        try:
+            self._start()
+            while isinstance(row := rows.get(), Row):
+                self._log(row)
+            self._run.finish(exit_code=row)
+        except Exception as error:
+            logger.warning(f"Going on without W&B; the run folder has every metric. Cause: {error}")
+
+    def _log(self, row: Row) -> None:
         import wandb
 
-        with self.shielded():
-            values: dict[str, Any] = {
-                name: wandb.Histogram(np_histogram=value) if isinstance(value, Histogram) else value
-                for name, value in row.values.items()
-            }
-            if row.video:
-                values["eval/video"] = wandb.Video(str(row.video), format="gif")
-            self._run.log({"frames": row.frames, "updates": row.updates, "seconds": row.seconds, **values})
-
-    def finish(self, failed: bool) -> None:
-        if self._run is not None:
-            with self.shielded():
-                self._run.finish(exit_code=int(failed))
-
-    @contextmanager
-    def shielded(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self._run = None
-            logger.warning(f"Going on without W&B; the run folder has every metric. Cause: {error}")
+        values: dict[str, Any] = {
+            name: wandb.Histogram(np_histogram=value) if isinstance(value, Histogram) else value
+            for name, value in row.values.items()
+        }
+        if row.video:
+            values["eval/video"] = wandb.Video(str(row.video), format="gif")
+        self._run.log({"frames": row.frames, "updates": row.updates, "seconds": row.seconds, **values})
 
 
 @contextmanager
 def open_mirror(plan: Plan) -> Iterator[Callable[[Row], None]]:
-    mirror, failed = _Mirror(plan), True
-    if plan.placement.wandb != "off" and os.environ.get("WANDB_MODE") != "disabled":
-        with mirror.shielded():
-            mirror.start()
+    if plan.placement.wandb == "off" or os.environ.get("WANDB_MODE") == "disabled":
+        yield lambda row: None
+        return
+    rows: queue.SimpleQueue[Row | int] = queue.SimpleQueue()
+    thread = threading.Thread(target=_Mirror(plan).serve, args=(rows,), daemon=True)
+    thread.start()
+    exit_code, patience = 1, _FINISH_SECONDS + 1
     try:
-        yield mirror.log
-        failed = False
+        yield lambda row: rows.put(row) if thread.is_alive() else None
+        exit_code, patience = 0, 2 * _START_SECONDS
     finally:
-        mirror.finish(failed)
+        rows.put(exit_code)
+        thread.join(patience)

@@ -1,33 +1,32 @@
 """The runtimes only place the parts: `ray` in Ray actors around Redis, `inline` in this process."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
 from pixelfleet.actors.evaluator import Evaluation
-from pixelfleet.common.config import Experiment, Placement
+from pixelfleet.planning import Plan
 from pixelfleet.replay_service.episodes import Episode
 from pixelfleet.replay_service.service import ReplayService
+from pixelfleet.runtimes.inline import InlineRuntime
 
 
 class Runtime(Protocol):
+    """Starting a part ends any earlier one in its place. A part does what it is asked in order."""
+
     service: ReplayService
 
-    def start(self, episodes: Sequence[Episode]) -> None:
-        """Starts the evaluator, and the actors from these points of their episodes."""
+    def actor(self, index: int, episodes: Sequence[Episode]) -> Callable[[int], Future[float]]:
+        """Starts an actor at these points of its episodes, and gives its `collect`."""
 
-    def collect(self, round_: int) -> list[Future[float]]:
-        """Has each actor make its chunk, after those asked for earlier. The results are their seconds of work."""
-
-    def evaluate(self, version: int) -> Future[Evaluation]: ...
+    def evaluator(self) -> Callable[[int], Future[Evaluation]]:
+        """Starts the evaluator, and gives its `evaluate`."""
 
 
-def open_runtime(experiment: Experiment, placement: Placement, run_key: str) -> AbstractContextManager[Runtime]:
-    if placement.runtime == "inline":
-        from pixelfleet.runtimes.inline import open_inline
-
-        return open_inline(experiment)
+def open_runtime(plan: Plan, wait_for_redis: bool) -> AbstractContextManager[Runtime]:
+    if plan.placement.runtime == "inline":
+        return nullcontext(InlineRuntime(plan))
     from pixelfleet.runtimes.on_ray import open_ray
 
-    return open_ray(experiment, placement, run_key)
+    return open_ray(plan, wait_for_redis)

@@ -6,7 +6,6 @@ import secrets
 import signal
 import site
 import tempfile
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -48,8 +47,7 @@ def own_ray(workers: int, environment: Mapping[str, str]) -> Iterator[None]:
         folder = stack.enter_context(
             tempfile.TemporaryDirectory(prefix="pixelfleet-", dir="/tmp", ignore_cleanup_errors=True)
         )
-        if threading.current_thread() is threading.main_thread():
-            stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+        on_sigterm = signal.getsignal(signal.SIGTERM)
         # Ray read these switches at import, which may have been before this module's.
         switches = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
         stack.enter_context(mock.patch.multiple(ray_constants, **switches))  # type: ignore[call-overload]
@@ -65,4 +63,6 @@ def own_ray(workers: int, environment: Mapping[str, str]) -> Iterator[None]:
                 logging_level=logging.ERROR,
                 _temp_dir=folder,
             )
+        if signal.getsignal(signal.SIGTERM) is not on_sigterm:
+            signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler would exit without a checkpoint.
         yield

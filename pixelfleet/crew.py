@@ -1,0 +1,58 @@
+"""The actors and the evaluator as the learner sees them: it asks, waits with a deadline, and replaces the dead."""
+
+import logging
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Generic, TypeVar
+
+from pixelfleet.common.errors import RunError, ServiceFault
+
+logger = logging.getLogger(__name__)
+
+TRIES = 3
+
+Result = TypeVar("Result")
+Work = Callable[[int], Future[Result]]
+
+
+class Member(Generic[Result]):
+    """One part, which does numbered jobs in order. `start` puts up a new one where the finished jobs left off."""
+
+    def __init__(self, name: str, job: str, start: Callable[[], Work[Result]], patience_seconds: float) -> None:
+        self._name, self._job, self._start, self._patience = name, job, start, patience_seconds
+        self._work = start()
+        self.owed: dict[int, Future[Result]] = {}
+
+    def ask(self, number: int) -> None:
+        self.owed[number] = self._work(number)
+
+    def wait_for(self, number: int) -> Result:
+        """The oldest owed job's result."""
+        for attempt in range(1, TRIES + 1):
+            try:
+                result = self.owed[number].result(self._patience)
+            except Exception as error:
+                trouble = f"{self._name} failed at {self._job} {number}: {self._cause(error)}"
+                if attempt == TRIES:
+                    raise RunError(f"{trouble} ({TRIES} times in a row)") from error
+                logger.warning(f"Starting it anew, since {trouble}")
+                self._work = self._start()
+                for owed in self.owed:
+                    self.ask(owed)
+            else:
+                break
+        del self.owed[number]
+        return result
+
+    def _cause(self, error: Exception) -> str:
+        """Words the error, or raises it if a new part would only meet it again."""
+        # Ray wraps a part's own error in a page of traceback.
+        cause = getattr(error, "cause", None) or error
+        if isinstance(cause, RunError | ServiceFault):
+            raise cause from None
+        if isinstance(error, TimeoutError):
+            return f"the learner waited {self._patience:g} s for it"
+        lines = str(cause).strip().splitlines() or [""]
+        if getattr(error, "actor_init_failed", False):
+            return lines[-1]  # Of an error in a constructor, Ray keeps only the traceback's text.
+        return f"{type(cause).__name__}: {lines[0]}"
