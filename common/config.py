@@ -99,6 +99,8 @@ class Experiment(_Settings):
     """The same for its convolutions and projection; by default the target rate, except in rad and qtrim."""
     target_convolutions: Literal["own", "shared"] = "own"
     """Whether the target has a slow copy of the convolutions."""
+    reward_weight: float = Field(default=0.0, ge=0)
+    """The weight of an extra loss: predicting a sample's rewards from the critic's features and the action."""
     initial_temperature: float = Field(default=0.1, gt=0)
     """SAC's first temperature."""
     target_entropy: float = Field(default=-1.0, lt=0.69)

@@ -13,6 +13,8 @@ from pixelfleet.common.config import Experiment
 from pixelfleet.common.hardware import DTYPES
 from pixelfleet.common.networks import PolicyNetwork, mlp, projection
 
+_REWARD_HIDDEN = 64
+
 
 class Critic(nn.Module):
     def __init__(self, experiment: Experiment, action_size: int, dtype: torch.dtype) -> None:
@@ -22,7 +24,12 @@ class Critic(nn.Module):
 
     def forward(self, encoded: Tensor, action: Tensor) -> Tensor:
         """Q-values as (critics, batch)."""
-        joined = torch.cat([self.projection(encoded), action], 1)
+        return self.values(self.join(encoded, action))
+
+    def join(self, encoded: Tensor, action: Tensor) -> Tensor:
+        return torch.cat([self.projection(encoded), action], 1)
+
+    def values(self, joined: Tensor) -> Tensor:
         return torch.stack([twin(joined) for twin in self.twins]).squeeze(2)
 
 
@@ -32,6 +39,9 @@ class Agent(nn.Module):
         dtype = DTYPES[experiment.precision]
         self.policy = PolicyNetwork(experiment, action_size, dtype)
         self.critic = Critic(experiment, action_size, dtype)
+        narrow = experiment.model_copy(update={"hidden": _REWARD_HIDDEN})
+        inputs = experiment.features + action_size
+        self.reward_model = mlp(inputs, 1, narrow, torch.float32) if experiment.reward_weight else nn.Sequential()
         _initialize(self, experiment)
         self.target_critic = copy.deepcopy(self.critic).requires_grad_(False)
         own_convolutions = experiment.target_convolutions == "own"
@@ -44,7 +54,8 @@ class Agent(nn.Module):
             betas = (experiment.temperature_beta1, 0.999)
             rate = experiment.temperature_learning_rate
             actor_groups.append({"params": [self.log_temperature], "lr": rate, "betas": betas})
-        critic_groups = [{"params": [*self.policy.encoder.parameters(), *self.critic.parameters()]}]
+        with_critic = nn.ModuleList([self.policy.encoder, self.critic, self.reward_model])
+        critic_groups = [{"params": with_critic.parameters()}]
         self.actor_optimizer = _adam(actor_groups, experiment.learning_rate, device)
         self.critic_optimizer = _adam(critic_groups, experiment.learning_rate, device)
 

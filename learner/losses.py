@@ -20,3 +20,8 @@ def actor_loss(q: Tensor, entropy_bonus: Tensor) -> Tensor:
 
 def temperature_loss(log_temperature: Tensor, log_prob: Tensor, target_entropy: float) -> Tensor:
     return log_temperature.exp() * (-log_prob.detach().mean() - target_entropy)
+
+
+def reward_loss(predicted: Tensor, reward: Tensor) -> Tensor:
+    """Not in the papers. `predicted` is (M, batch). Rewards teach the encoder long before Q-values can."""
+    return (predicted - reward).square().mean()

@@ -48,11 +48,8 @@ class Update:
         target = self._target(images, batch, draws)
         pixels = self._pixels(images, batch.stack, draws.offsets)
         encoded = self._encoder(pixels)
-        q = agent.critic(encoded, batch.action.repeat(experiment.critic_views, 1)).view(2, -1, samples)
-        critic_loss = losses.critic_loss(q, target)
-        _descend(agent.critic_optimizer, critic_loss)
         # A trimming update has reported the Q-values of its whole batch already.
-        report = {"q": q[:, 0].detach(), "critic_loss": critic_loss.detach(), "target": target.mean()} | report
+        report = self._move_critic(encoded, batch, target) | report
 
         if phase.moves_actor:
             with torch.no_grad():
@@ -105,6 +102,20 @@ class Update:
         shape = (self._experiment.target_views, len(batch.stack))
         next_q = agent.target_critic(encoded, action).view(2, *shape)
         return losses.td_target(batch.reward, batch.discount, next_q, self._entropy_bonus(log_prob).view(shape))
+
+    def _move_critic(self, encoded: Tensor, batch: Batch, target: Tensor) -> Report:
+        experiment, agent = self._experiment, self.agent
+        shape = (experiment.critic_views, len(target))
+        joined = agent.critic.join(encoded, batch.action.repeat(experiment.critic_views, 1))
+        q = agent.critic.values(joined).view(2, *shape)
+        loss = losses.critic_loss(q, target)
+        report = {"q": q[:, 0].detach(), "critic_loss": loss.detach(), "target": target.mean()}
+        if experiment.reward_weight:
+            reward_loss = losses.reward_loss(agent.reward_model(joined).view(shape), batch.reward)
+            report["reward_loss"] = reward_loss.detach()
+            loss = loss + experiment.reward_weight * reward_loss
+        _descend(agent.critic_optimizer, loss)
+        return report
 
     def _move_actor(self, encoded: Tensor, noise: Tensor) -> Report:
         agent = self.agent

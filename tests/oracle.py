@@ -123,6 +123,16 @@ class Oracle:
                 errors.append((q1 - y) ** 2 + (q2 - y) ** 2)
         return sum(errors) / len(errors)
 
+    def reward_loss(self):
+        errors = []
+        for i in self.samples:
+            for offset in self.offsets[i]:
+                features = self.project("critic.projection", self.encode("policy.encoder", self.stack[i], offset))
+                errors.append(
+                    (self.mlp("reward_model", torch.cat([features, self.action[i]]))[0] - self.reward[i]) ** 2
+                )
+        return sum(errors) / len(errors)
+
     def actor_and_temperature_losses(self):
         actor, temperature = [], []
         for i in self.samples:

@@ -30,7 +30,8 @@ def update_beside_oracle(experiment):
         scores = oracle.trim()
         expected |= {"trim_low": scores[0], "trim_high": scores[-1]}
     critic_loss = oracle.critic_loss()
-    gradients = oracle.gradients(critic_loss, CRITIC)
+    reward_loss = oracle.reward_loss() if experiment.reward_weight else 0
+    gradients = oracle.gradients(critic_loss + experiment.reward_weight * reward_loss, (*CRITIC, "reward_model"))
     # The actor comes after the critic's step, which the test of Adam below checks.
     oracle.read_weights(agent, CRITIC if experiment.actor_features == "fresh" else "critic")
     actor_loss, temperature_loss = oracle.actor_and_temperature_losses()
