@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from pixelfleet.actors.environment import PixelEnvironment
+from pixelfleet.actors.environment import Outcome, PixelEnvironment
 from pixelfleet.common import seeding
 from pixelfleet.common.config import Experiment
 from pixelfleet.common.policy import Policy
@@ -32,30 +32,29 @@ class Evaluator:
 
     def evaluate(self, version: int) -> Evaluation:
         self._policy.load(self._service.weights(version))
-        self._physics_errors = 0
-        episodes = range(self._experiment.eval_episodes)
-        seeds = [seeding.derive(self._experiment.seed, "evaluate", episode, version) for episode in episodes]
-        played = [self._play(seeds[first : first + len(self._envs)]) for first in episodes[:: len(self._envs)]]
+        numbers = range(self._experiment.eval_episodes)
+        seeds = [seeding.derive(self._experiment.seed, "evaluate", number, version) for number in numbers]
+        played = [self._play(seeds[first : first + len(self._envs)]) for first in numbers[:: len(self._envs)]]
+        episodes = [outcomes for batch, _ in played for outcomes in batch]
         return Evaluation(
-            [total for returns, _ in played for total in returns], _gif(played[0][1]), self._physics_errors
+            returns=[sum(outcome.reward for outcome in outcomes) for outcomes in episodes],
+            video=_gif(played[0][1]),
+            physics_errors=sum(outcomes[-1].physics_error for outcomes in episodes),
         )
 
-    def _play(self, seeds: list[int]) -> tuple[list[float], list[np.ndarray]]:
+    def _play(self, seeds: list[int]) -> tuple[list[list[Outcome]], list[np.ndarray]]:
+        """Each episode's outcomes, and the first episode's images."""
         for env, seed in zip(self._envs, seeds, strict=False):
             env.reset(seed)
-        returns, film = [0.0] * len(seeds), []
-        running = list(range(len(seeds)))
-        while running:
+        episodes: list[list[Outcome]] = [[] for _ in seeds]
+        film = []
+        while running := [index for index, outcomes in enumerate(episodes) if not (outcomes and outcomes[-1].last)]:
             observations = np.stack([self._envs[index].observation for index in running])
             if running[0] == 0:
                 film.append(observations[0, -1].copy())
-            for index, action in zip(running.copy(), self._policy.act(observations), strict=True):
-                outcome = self._envs[index].step(action)
-                returns[index] += outcome.reward
-                self._physics_errors += outcome.physics_error
-                if outcome.last:
-                    running.remove(index)
-        return returns, film
+            for index, action in zip(running, self._policy.act(observations), strict=True):
+                episodes[index].append(self._envs[index].step(action))
+        return episodes, film
 
 
 def _gif(film: list[np.ndarray]) -> bytes:

@@ -21,7 +21,7 @@ def choose_backend() -> None:
     os.environ.setdefault("LP_NUM_THREADS", "0")
     if "MUJOCO_GL" not in os.environ and "mujoco" not in sys.modules:
         os.environ["MUJOCO_GL"] = next(filter(_works, ("egl", "osmesa")), "off")
-    if os.environ.get("MUJOCO_GL") == "osmesa":
-        # Torch's optimizers import Triton, which crashes if OSMesa's LLVM was loaded first.
+    if os.environ.get("MUJOCO_GL") != "off":
+        # Torch's optimizers import Triton, which crashes if Mesa's LLVM was loaded first.
         with contextlib.suppress(ImportError):
             importlib.import_module("triton")

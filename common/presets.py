@@ -11,8 +11,8 @@ from pixelfleet.common.views import AUGMENTATIONS
 
 Values = dict[str, Any]
 
-# The compact networks are too small to keep many threads busy.
-_MOST_COMPACT_THREADS = 4
+# Neither the compact networks nor feeding a GPU keeps many threads busy.
+_MOST_THREADS_FOR_LIGHT_WORK = 4
 
 
 def _drq(task: str) -> Values:
@@ -123,10 +123,8 @@ def expand(given: Mapping[str, Any]) -> Experiment:
 def expand_for(device: torch.device, given: Mapping[str, Any]) -> Experiment:
     """With the defaults that depend on this machine."""
     preset = given.get("preset", "drq" if device.type == "cuda" else "compact")
-    if device.type == "cuda":
-        threads = 1
-    elif preset == "compact":
-        threads = min(max(1, hardware.cores() - 1), _MOST_COMPACT_THREADS)
+    if device.type == "cuda" or preset == "compact":
+        threads = min(max(1, hardware.cores() - 1), _MOST_THREADS_FOR_LIGHT_WORK)
     else:
         threads = hardware.cores()  # These updates are so long that the actors are all but idle.
     machine = {

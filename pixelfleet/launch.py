@@ -11,7 +11,7 @@ from typing import Any
 
 from pixelfleet import needs
 from pixelfleet.common import hardware
-from pixelfleet.common.errors import RunError, ServiceFault
+from pixelfleet.common.errors import RunError, ServiceFault, UsageError
 from pixelfleet.common.schedule import Schedule
 from pixelfleet.crew import TRIES
 from pixelfleet.learner.checkpoints import Checkpoint
@@ -53,6 +53,9 @@ class _Launch:
     def __init__(self, plan: Plan, started: float) -> None:
         self._plan, self._folder, self._stop = plan, plan.folder, StopSwitch()
         self._checkpoint = self._folder.checkpoints.newest()
+        budget, frames = plan.experiment.frames, _frames(self._checkpoint)
+        if budget <= frames and budget != (self._folder.saved_settings() or {}).get("frames"):
+            raise UsageError(f"{self._folder.path} is at {frames:,} frames already; name a larger budget")
         self._started = started - (self._checkpoint.progress.seconds if self._checkpoint else 0)
         self._recorder: Recorder | None = None
 
@@ -65,7 +68,7 @@ class _Launch:
                 self._mark("stopped")
             except OSError as error:
                 self._mark("failed")
-                raise RunError(f"{error}. The last checkpoint in {self._folder.path} is whole.") from error
+                raise RunError(f"{error}. What was saved in {self._folder.path} before is whole.") from error
             except BaseException:
                 self._mark("failed")
                 raise

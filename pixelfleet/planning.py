@@ -40,13 +40,14 @@ def make_plan(named: Mapping[str, Any], config_file: str | Path | None = None) -
         raise UsageError("the inline runtime does not use Redis; leave out redis_url, or use runtime ray")
     device = hardware.find_device(placement.device)
 
-    saved = RunFolder(placement.run_dir).saved_settings() if placement.run_dir else None
+    run_dir = placement.run_dir and placement.run_dir.expanduser()
+    saved = RunFolder(run_dir).saved_settings() if run_dir else None
     experiment = presets.expand_for(device, given) if saved is None else _resumed_experiment(saved, given)
     suite.check_task(experiment.task)
     env = PixelEnvironment(experiment)
     experiment = experiment.model_copy(update={"renderer": env.renderer.backend})
     placement = placement.model_copy(update={"runtime": _runtime(placement)})
-    folder = RunFolder(placement.run_dir or _new_run_dir(experiment))
+    folder = RunFolder(run_dir or _new_run_dir(experiment))
     picture, saved_picture = reference.picture(env), folder.saved_reference()
     if saved_picture is not None:
         reference.compare(picture, saved_picture, "this machine")

@@ -64,7 +64,7 @@ def test_a_full_disk_stops_the_run_with_its_last_checkpoint_whole(finished, tmp_
         )
         # Evaluations then stay owed across checkpoints, as they do on Ray.
         patch.setattr(Training, "_record_evaluations", lambda *_, **__: None)
-        with pytest.raises(RunError, match=r"full\. The last checkpoint"):
+        with pytest.raises(RunError, match=r"full\. What was saved"):
             train(tmp_path, checkpoint_seconds=0)
 
     assert sorted(path.name for path in tmp_path.glob("checkpoints/*")) == [f"{n:09}.safetensors" for n in (9, 10)]
@@ -112,6 +112,8 @@ def test_a_stop_in_the_middle_of_a_round_saves_its_start(finished, tmp_path, mon
 
     summary = RunFolder(tmp_path).summary()
     assert (summary["status"], summary["updates"]) == ("stopped", 36)
+    with pytest.raises(UsageError, match="at 2,400 frames already"):
+        train(tmp_path, frames=2000)
     assert_same_run(train(tmp_path), finished)
 
 

@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,9 @@ _FEWEST_ROUNDS = 4
 
 
 class _StandInLearner(Learner):
+    def all_or_nothing(self) -> Any:
+        return nullcontext()  # Its copy is work for the GPU.
+
     def train(self, round_: int) -> dict[str, np.ndarray]:
         updates = len(self._schedule.updates_of(round_))
         time.sleep(updates / GPU_UPDATES_PER_SECOND)
