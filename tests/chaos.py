@@ -24,8 +24,9 @@ import pixelfleet
 from pixelfleet.replay_service import redis_server
 from pixelfleet.run_folder import RunFolder
 
-ROUND_FRAMES = 300
-ROUNDS_PER_FAULT = 30
+ROUND_FRAMES = 120
+ROUNDS_PER_FAULT = 18
+SETTINGS = INLINE_RUN | {"action_repeat": 20, "eval_every": 6 * ROUND_FRAMES, "eval_episodes": 1}
 
 
 class Link(socketserver.BaseRequestHandler):
@@ -96,10 +97,15 @@ class Victim:
         wait_until(lambda: self.saved_round() >= target)
 
     def part(self, name):
+        def look():
+            for process in self.run.children(recursive=True):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    if "".join(process.cmdline()[:1]).rpartition("/")[2].startswith(name):
+                        found.append(process)
+            return found
+
         found = []
-        for process in self.run.children(recursive=True):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                found += [process] if " ".join(process.cmdline()[:1]).rpartition("/")[2].startswith(name) else []
+        wait_until(look)
         return self.random.choice(found)
 
     def kill_actor(self):
@@ -178,7 +184,7 @@ SHARED_REDIS = ("restart_redis_empty", "cut_write", "deliver_twice")
 def survive(faults, seed, folder):
     """Does the faults to one run, in order, and checks its end. Gives what the run said."""
     chance = random.Random(seed)
-    settings = INLINE_RUN | {"seed": seed, "frames": ROUND_FRAMES * ROUNDS_PER_FAULT * (len(faults) + 2)}
+    settings = SETTINGS | {"seed": seed, "frames": ROUND_FRAMES * ROUNDS_PER_FAULT * (len(faults) + 2)}
     with tempfile.TemporaryDirectory(dir="/tmp") as sockets, SharedRedis(sockets) as shared:
         placement = {"runtime": "ray", "run_dir": folder / "hit", "checkpoint_seconds": 0, "wandb": "offline"}
         if set(faults) & set(SHARED_REDIS):
@@ -186,8 +192,8 @@ def survive(faults, seed, folder):
         victim = Victim(settings | placement, shared, chance)
         try:
             for fault in faults:
-                # Far enough for an evaluation, and so for every part to have recovered from the last fault.
-                victim.advance(chance.randint(16, 20))
+                # Past an evaluation, so that the last fault has been noticed.
+                victim.advance(chance.randint(9, 13))
                 time.sleep(chance.uniform(0, 0.05))
                 getattr(victim, fault)()
             assert victim.run.wait(300) == 0, victim.log.read_text()

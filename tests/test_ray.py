@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 from urllib.parse import urlparse
 
 import numpy as np
@@ -12,6 +13,7 @@ import psutil
 import pytest
 import redis
 import safetensors.torch
+import toy
 from support import TINY_RUN, command, curve_of, is_alive, replay_of, run_command, wait_until
 
 import pixelfleet
@@ -47,9 +49,20 @@ def test_ratio_and_lag_are_exact_and_the_bits_are_inlines(actors, lag, ratio, tm
         assert rows.round[differs & (rows.actor == actor)].min() == first_trained_version + lag
 
 
-def test_a_small_task_is_learnt(tmp_path):
-    settings = {"task": "cartpole_balance", "preset": "compact", "device": "cpu", "wandb": "off", "run_dir": tmp_path}
-    assert settings
+def test_a_small_task_is_learnt(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(toy.__file__).parent))
+    monkeypatch.setattr("pixelfleet.actors.suite.load", toy.load)
+    monkeypatch.setattr("pixelfleet.runtimes.on_ray._Actor", toy.ToyActor)
+    monkeypatch.setattr("pixelfleet.runtimes.on_ray._Evaluator", toy.ToyEvaluator)
+    budget = {"action_repeat": 1, "chunk_steps": 10, "random_steps": 200, "frames": 1200, "eval_episodes": 10}
+    learning = {"batch_size": 32, "hidden": 64, "discount": 0.8}
+
+    summary = pixelfleet.train(**TINY_RUN | budget | learning, runtime="ray", run_dir=tmp_path)
+
+    # Of 20, the best policy gets about 18. One that is blind can serve only one side.
+    assert curve_of(tmp_path)[0][1] < 5
+    assert summary["eval_return"] > 14
+    assert min(summary["eval_returns"]) > 10
 
 
 def test_a_shared_redis_holds_only_the_window_keeps_its_password_and_when_full_stops_the_run(redis_url, tmp_path):
