@@ -1,5 +1,3 @@
-import sys
+from pixelfleet.cli import exit_with_main
 
-from pixelfleet.cli import main
-
-sys.exit(main())
+exit_with_main()

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import statistics
 import sys
 import time
@@ -165,3 +166,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _USAGE_ERROR if isinstance(error, UsageError) else _RUN_ERROR
     except KeyboardInterrupt:
         return _STOPPED
+
+
+def exit_with_main() -> NoReturn:
+    code = main()
+    if code == _STOPPED:
+        # All is saved. W&B's exit hook could still wait for its server, past a spot machine's notice.
+        sys.stdout.flush()
+        os._exit(code)
+    sys.exit(code)
