@@ -10,12 +10,17 @@ from torch import Tensor, nn
 
 from pixelfleet.common.config import Experiment
 
+# On a CPU a large batch goes through in slices, each of whose layers is still in the cache for the next.
+_CACHED_VALUES = 1_800_000
+
 
 class Encoder(nn.Module):
     def __init__(self, experiment: Experiment, dtype: torch.dtype) -> None:
         super().__init__()
         self.dtype, self.offset, self.scale = dtype, experiment.pixel_offset, experiment.pixel_scale
         self.motion_gain = experiment.motion_gain
+        fitting = _CACHED_VALUES // (experiment.conv_channels * experiment.conv_sizes[0] ** 2)
+        self._slice = 2 ** max(0, fitting.bit_length() - 1)
         self.convs = nn.ModuleList()
         channels = 3 * experiment.stack
         for stride in experiment.conv_strides:
@@ -28,6 +33,11 @@ class Encoder(nn.Module):
         return pixels.sub_(self.offset) if self.offset else pixels
 
     def forward(self, pixels: Tensor) -> Tensor:
+        if pixels.is_cpu and len(pixels) > self._slice:
+            return torch.cat([self._convolve(part) for part in pixels.split(self._slice)])
+        return self._convolve(pixels)
+
+    def _convolve(self, pixels: Tensor) -> Tensor:
         hidden = pixels
         for index, conv in enumerate(self.convs):
             assert isinstance(conv, nn.Conv2d)

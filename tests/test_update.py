@@ -53,6 +53,16 @@ def test_losses_and_gradients_equal_the_float64_equations(case):
         assert (found[name] - gradient).norm() < 1e-4 * gradient.norm(), name
 
 
+def test_a_batch_encoded_in_slices_has_the_same_gradients(monkeypatch):
+    monkeypatch.setattr("pixelfleet.common.networks._CACHED_VALUES", 3000)
+
+    agent, _, _, gradients = update_beside_oracle(tiny(batch_size=7))
+
+    assert agent.policy.encoder._slice == 4
+    for name, gradient in gradients.items():
+        assert (agent.get_parameter(name).grad - gradient).norm() < 1e-4 * gradient.norm(), name
+
+
 @pytest.mark.parametrize("preset", ["drq", "rad", "drqv2", "compact"])
 def test_bfloat16_stays_close_to_the_equations(preset):
     experiment = tiny(preset, precision="bfloat16", batch_size=64, hidden=64)
