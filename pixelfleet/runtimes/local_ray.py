@@ -52,7 +52,9 @@ def own_ray(workers: int, environment: Mapping[str, str]) -> Iterator[None]:
         switches = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
         stack.enter_context(mock.patch.multiple(ray_constants, **switches))  # type: ignore[call-overload]
         stack.callback(ray.shutdown)
-        with mock.patch.dict(os.environ, {**environment, **_private_environment(Path(folder))}):
+        # Otherwise Ray warns on standard output once there are four workers to a core.
+        concurrency = {"RAY_worker_maximum_startup_concurrency": str(workers)}
+        with mock.patch.dict(os.environ, {**environment, **concurrency, **_private_environment(Path(folder))}):
             ray.init(
                 address="local",
                 num_cpus=workers,
