@@ -115,7 +115,7 @@ def test_first_steps_are_uniform_and_differ_between_environments():
 @pytest.mark.parametrize("task", ["cartpole_swingup", "reacher_easy", "walker_walk"])
 @pytest.mark.parametrize("done", [1, 2, 5])
 def test_a_rebuilt_actor_makes_the_same_chunk(task, done):
-    experiment = tiny(task=task, actors=1, action_repeat=100, chunk_steps=4, random_steps=0)
+    experiment = tiny(task=task, actors=1, envs_per_actor=2, action_repeat=100, chunk_steps=4, random_steps=0)
     weights = [first_weights(experiment)] * 6
     *before, expected = collect(experiment, weights, range(done + 1))
     standing = [episodes.Episode(), episodes.Episode()]

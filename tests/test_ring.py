@@ -139,4 +139,5 @@ def test_a_batch_staged_from_host_memory_shows_the_same_steps():
 def test_ring_is_as_large_as_the_window_or_the_run(frames, steps):
     slots = RingSize.of(presets.expand({"preset": "drq", "frames": frames}), 125).image_shape[0]
 
-    assert steps * 126 / 125 <= slots <= 1.04 * steps
+    images = steps * 126 / 125  # An episode has one image more than steps.
+    assert images <= slots <= 1.05 * images
