@@ -170,7 +170,7 @@ class Victim:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
         self.run.wait()
-        wait_until(lambda: not any(map(is_alive, others)))
+        wait_until(lambda: not any(map(is_alive, others)), seconds=40)
 
 
 ANY_REDIS = (

@@ -5,12 +5,15 @@ import os
 import secrets
 import signal
 import site
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest import mock
 
+import psutil
 import ray
 from ray._private import ray_constants
 
@@ -20,6 +23,15 @@ from pixelfleet.common.errors import UsageError
 _TOKEN = secrets.token_hex(32)
 # Chunks and weights go through Redis, so the object store carries next to nothing.
 _OBJECT_STORE_BYTES = 100 * 2**20
+# Its input ends when we die. A psutil.Process knows if its number has since gone to another process.
+_WATCHDOG = """
+import contextlib, sys, psutil
+processes = [process for process in psutil.process_iter() if str(process.pid) in sys.argv]
+sys.stdin.read()
+for process in processes:
+    with contextlib.suppress(psutil.Error):
+        process.kill()
+"""
 
 
 def _private_environment(home: Path) -> dict[str, str]:
@@ -52,6 +64,7 @@ def own_ray(workers: int, environment: Mapping[str, str]) -> Iterator[None]:
         switches = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
         stack.enter_context(mock.patch.multiple(ray_constants, **switches))  # type: ignore[call-overload]
         stack.callback(ray.shutdown)
+        earlier = set(psutil.Process().children(recursive=True))
         # Otherwise Ray warns on standard output once there are four workers to a core.
         concurrency = {"RAY_worker_maximum_startup_concurrency": str(workers)}
         with mock.patch.dict(os.environ, {**environment, **concurrency, **_private_environment(Path(folder))}):
@@ -67,4 +80,16 @@ def own_ray(workers: int, environment: Mapping[str, str]) -> Iterator[None]:
             )
         if signal.getsignal(signal.SIGTERM) is not on_sigterm:
             signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler would exit without a checkpoint.
+        stack.enter_context(_ended_with_this_process(set(psutil.Process().children(recursive=True)) - earlier))
         yield
+
+
+@contextmanager
+def _ended_with_this_process(processes: set[psutil.Process]) -> Iterator[None]:
+    """After a `kill -9`, Ray's agents would spend a minute or more trying to report it."""
+    command = [sys.executable, "-c", _WATCHDOG, *(str(process.pid) for process in processes)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as watchdog:
+        try:
+            yield
+        finally:
+            watchdog.kill()
