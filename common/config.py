@@ -2,10 +2,20 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar, get_args
+from typing import Any, Literal, Self, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
+from pixelfleet.common import spelling, tasks
 from pixelfleet.common.errors import UsageError, unknown
 
 Precision = Literal["float32", "bfloat16"]
@@ -15,6 +25,16 @@ class _Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, hide_input_in_errors=True
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
+        kind = cls.model_fields[str(info.field_name)].annotation
+        if isinstance(value, bool):
+            raise ValueError("no setting takes true or false")
+        if kind is int:
+            return spelling.count(value)
+        return spelling.name(value) if get_origin(kind) is Literal and isinstance(value, str) else value
 
 
 class Experiment(_Settings):
@@ -153,6 +173,8 @@ class Experiment(_Settings):
     eval_episodes: int = Field(default=10, ge=1, le=1000)
     """Episodes per evaluation."""
 
+    _spell_task = field_validator("task")(tasks.canonical)
+
     @property
     def envs(self) -> int:
         return self.actors * self.envs_per_actor
@@ -221,4 +243,5 @@ def parse(model: type[Settings], values: Mapping[str, Any]) -> Settings:
         raise unknown("setting", name, [*Experiment.model_fields, *Placement.model_fields])
     if fault["type"] == "literal_error" and isinstance(values[name], str):
         raise unknown(name, values[name], get_args(model.model_fields[name].annotation))
-    raise UsageError(f"{name} {values[name]!r}: {fault['msg']}")
+    shown = name if name == "redis_url" else f"{name} {values[name]!r}"
+    raise UsageError(f"{shown}: {fault['msg'].removeprefix('Value error, ')}")

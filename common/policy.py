@@ -78,7 +78,7 @@ def digest_tensors(tensors: Mapping[str, Tensor], prefix: bytes = b"") -> str:
     sha = hashlib.sha256(prefix)
     for name in sorted(tensors):
         sha.update(name.encode())
-        sha.update(tensors[name].numpy().tobytes())
+        sha.update(tensors[name].reshape(-1).view(torch.uint8).numpy().data)
     return sha.hexdigest()
 
 

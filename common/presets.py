@@ -122,7 +122,7 @@ def expand(given: Mapping[str, Any]) -> Experiment:
 
 def expand_for(device: torch.device, given: Mapping[str, Any]) -> Experiment:
     """With the defaults that depend on this machine."""
-    preset = given.get("preset", "drq" if device.type == "cuda" else "compact")
+    preset = parse(Experiment, {"preset": given.get("preset", "drq" if device.type == "cuda" else "compact")}).preset
     if device.type == "cuda" or preset == "compact":
         threads = min(max(1, hardware.cores() - 1), _MOST_THREADS_FOR_LIGHT_WORK)
     else:

@@ -1,5 +1,7 @@
 """How the papers set up each DeepMind Control task."""
 
+from pixelfleet.common import spelling
+
 _DRQ_ACTION_REPEAT = {
     "finger_spin": 2,
     "cartpole_swingup": 8,
@@ -21,6 +23,11 @@ _DRQV2_EASY = {
     "walker_stand",
     "walker_walk",
 }
+
+
+def canonical(task: str) -> str:
+    task = spelling.name(task)
+    return f"ball_in_{task}" if task == "cup_catch" else task  # As DrQ-v2 calls it.
 
 
 def drq_action_repeat(task: str) -> int:

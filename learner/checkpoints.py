@@ -1,5 +1,6 @@
 """Checkpoints: one safetensors file each, named for the round that comes next."""
 
+import json
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -66,7 +67,11 @@ class Checkpoints:
         for version, weights in checkpoint.policies.items():
             tensors[f"{_POLICY}{version}"] = torch.tensor(np.frombuffer(weights, np.uint8))
         progress = checkpoint.progress.model_dump_json()
-        metadata = {"format": str(FORMAT), "progress": progress, "sha256": _digest(progress, tensors)}
+        metadata = {
+            "format": str(FORMAT),
+            "progress": progress,
+        }
+        metadata["sha256"] = _digest(metadata, tensors)
         write_atomically(self._path(checkpoint.progress.round), safetensors.torch.save(tensors, metadata))
         for round_ in self.rounds()[:-_KEPT]:
             self._path(round_).unlink()
@@ -100,13 +105,15 @@ def _read(path: Path) -> Checkpoint | None:
         tensors = safetensors.torch.load_file(path)
     except safetensors.SafetensorError:
         return None
-    require_format(str(path), metadata.get("format", FORMAT), FORMAT)
-    if metadata.get("sha256") != _digest(metadata.get("progress", ""), tensors):
+    # Before the version, which may be what is damaged. So every version must keep this checksum.
+    if metadata.pop("sha256", None) != _digest(metadata, tensors):
         return None
+    require_format(str(path), metadata["format"], FORMAT)
     versions = [name for name in tensors if name.startswith(_POLICY)]
     policies = {int(name.removeprefix(_POLICY)): tensors.pop(name).numpy().tobytes() for name in versions}
     return Checkpoint(Progress.model_validate_json(metadata["progress"]), tensors, policies)
 
 
-def _digest(progress: str, tensors: Mapping[str, Tensor]) -> str:
-    return policy.digest_tensors(tensors, prefix=progress.encode())
+def _digest(metadata: Mapping[str, str], tensors: Mapping[str, Tensor]) -> str:
+    layout = {name: [str(tensor.dtype), *tensor.shape] for name, tensor in tensors.items()}
+    return policy.digest_tensors(tensors, prefix=json.dumps([metadata, layout], sort_keys=True).encode())

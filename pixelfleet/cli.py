@@ -11,6 +11,7 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from pydantic import BaseModel
 
+from pixelfleet.common import spelling
 from pixelfleet.common.config import Experiment, Placement
 from pixelfleet.common.errors import RunError, UsageError, unknown
 
@@ -50,7 +51,7 @@ class _Parser(argparse.ArgumentParser):
                 choices=get_args(field.annotation) if kind is Literal else None,
                 metavar=None if kind is Literal else "N" if field.annotation in (int, float) else name.upper(),
                 nargs="+" if kind is tuple else None,
-                type=int if kind is tuple else str,
+                type=int if kind is tuple else spelling.name if kind is Literal else str,
                 help=field.description,
             )
 

@@ -12,6 +12,7 @@ from pixelfleet.common.errors import UsageError
 from pixelfleet.learner.learner import ring_device
 from pixelfleet.learner.ring import RingSize
 from pixelfleet.planning import Plan
+from pixelfleet.replay_service import chunk
 
 # Measured: a process with torch and MuJoCo; an environment; Ray's own processes.
 _PROCESS_BYTES = 400e6
@@ -42,6 +43,11 @@ def check(plan: Plan) -> None:
     written = sum(path.stat().st_size for path in plan.folder.path.glob("[cr]*/*"))
     # Two checkpoints are kept, and a third is written before the oldest goes.
     _require("disk", {"replay_steps": packed, "hidden": 3 * state}, shutil.disk_usage(plan.folder.path).free + written)
+
+    images = experiment.envs_per_actor * (
+        experiment.chunk_steps + math.ceil(experiment.chunk_steps / plan.episode_steps)
+    )
+    _require("room in one chunk", {"chunk_steps": images * math.prod(size.image_shape[1:])}, chunk.MOST_BYTES)
 
 
 def check_redis(plan: Plan, free_bytes: float) -> None:

@@ -16,7 +16,7 @@ from pixelfleet.common import hardware, presets
 from pixelfleet.common.config import Experiment, Placement, parse
 from pixelfleet.common.errors import UsageError
 from pixelfleet.replay_service import redis_server
-from pixelfleet.run_folder import RunFolder, read_toml
+from pixelfleet.run_folder import RunFolder, read_settings
 
 logger = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ def make_plan(named: Mapping[str, Any], config_file: str | Path | None = None) -
 
 
 def _read_config(path: Path, named: Mapping[str, Any]) -> dict[str, Any]:
-    values = read_toml(path)
+    values = read_settings(path)
     if values.pop("format", None) is None:
         return values
     # A run's own config.toml names every setting. Those that only followed from its task, preset and the like must
@@ -71,9 +71,9 @@ def _read_config(path: Path, named: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _resumed_experiment(saved: Mapping[str, Any], given: Mapping[str, Any]) -> Experiment:
-    if given.get("renderer") == "auto":
-        given = {**given, "renderer": saved["renderer"]}
     before, after = parse(Experiment, saved), parse(Experiment, {**saved, **given})
+    if after.renderer == "auto":
+        after = after.model_copy(update={"renderer": before.renderer})
     changes = [
         f"{name} is {value!r}, not {getattr(after, name)!r}"
         for name, value in before

@@ -8,7 +8,6 @@ import json
 import os
 import secrets
 import shlex
-import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,7 +17,7 @@ import numpy as np
 import tomli_w
 from PIL import Image
 
-from pixelfleet.common import policy
+from pixelfleet.common import policy, spelling
 from pixelfleet.common.config import Experiment
 from pixelfleet.common.errors import UsageError, require_format
 from pixelfleet.common.files import write_atomically
@@ -29,11 +28,8 @@ from pixelfleet.replay_service.segments import Segments
 FORMAT = 1
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        values = tomllib.loads(path.read_text("utf-8-sig"))
-    except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
-        raise UsageError(f"cannot read {path} as UTF-8 TOML: {error}") from None
+def read_settings(path: Path) -> dict[str, Any]:
+    values = spelling.settings(spelling.read_toml(path))
     require_format(str(path), values.get("format", FORMAT), FORMAT)
     return values
 
@@ -54,8 +50,10 @@ class RunFolder:
 
     @property
     def key(self) -> str:
-        """Names the run in Redis, where a copy of the folder is another run."""
-        return hashlib.sha256(os.fsencode(f"{self.id}:{self.path.resolve()}")).hexdigest()[:16]
+        """Names the run in Redis, where a copy of the folder is another run, even at the same path elsewhere."""
+        return hashlib.sha256(os.fsencode(f"{self.id}:{self.path.stat().st_ino}:{self.path.resolve()}")).hexdigest()[
+            :16
+        ]
 
     @property
     def resume_command(self) -> str:
@@ -100,7 +98,7 @@ class RunFolder:
 
     def saved_settings(self) -> dict[str, Any] | None:
         """The experiment of the run in this folder, or None if the folder is free."""
-        saved = read_toml(self._config) if self._config.is_file() else {}
+        saved = read_settings(self._config) if self._config.is_file() else {}
         if saved.pop("format", None) is not None:
             return saved
         if self.path.is_dir() and any(not entry.name.endswith(".unfinished") for entry in self.path.iterdir()):

@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from pixelfleet.common.errors import require_format
+from pixelfleet.common.errors import RunError, require_format
 
 FORMAT = 1
+# Of images, unpacked. Redis takes no value over 512 MiB, and noise does not shrink.
+MOST_BYTES = 500 * 2**20
 
 
 class Chunk(NamedTuple):
@@ -81,10 +83,14 @@ def from_table(table: pa.Table) -> Chunk:
 def encode(chunk: Chunk) -> bytes:
     table, sink = to_table(chunk), pa.BufferOutputStream()
     options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
-    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+    schema = table.schema.with_metadata(table.schema.metadata | {b"image_bytes": str(chunk.image.nbytes)})
+    with pa.ipc.new_stream(sink, schema, options=options) as writer:
         writer.write_table(table)
     return sink.getvalue().to_pybytes()
 
 
 def decode(data: bytes) -> Chunk:
-    return from_table(pa.ipc.open_stream(data, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all())
+    stream = pa.ipc.open_stream(data, options=pa.ipc.IpcReadOptions(use_threads=False))
+    if (size := int(stream.schema.metadata[b"image_bytes"])) > MOST_BYTES:
+        raise RunError(f"a chunk is too large: it would unpack to {size:,} bytes, and the limit is {MOST_BYTES:,}")
+    return from_table(stream.read_all())

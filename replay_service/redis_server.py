@@ -1,20 +1,16 @@
 """A Redis server of the run's own, reached only through a socket in a private folder."""
 
-import ctypes
 import secrets
 import shutil
-import signal
 import subprocess
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from pixelfleet.common.errors import RunError, UsageError
+from pixelfleet.common.scratch import open_scratch
 
 _START_SECONDS = 30
-_PR_SET_PDEATHSIG = 1
 
 
 def find_executable() -> str | None:
@@ -27,9 +23,8 @@ def own_server() -> Iterator[str]:
     executable = find_executable()
     if executable is None:
         raise UsageError("the ray runtime needs redis-server or valkey-server on the PATH, or a redis_url")
-    # Under /tmp whatever TMPDIR says, since a socket's path is limited to 107 bytes.
-    with tempfile.TemporaryDirectory(prefix="pixelfleet-", dir="/tmp") as folder:
-        socket, log, password = Path(folder, "redis.sock"), Path(folder, "log"), secrets.token_hex(32)
+    with open_scratch() as scratch:
+        socket, log, password = scratch.folder / "redis.sock", scratch.folder / "log", secrets.token_hex(32)
         settings = f"""
             port 0
             unixsocket {socket}
@@ -39,20 +34,19 @@ def own_server() -> Iterator[str]:
             save ""
             appendonly no
         """
-        prctl = ctypes.CDLL(None).prctl
         with log.open("wb") as output:
             # Settings go through standard input, to keep the password out of argv and off the disk. In a session
-            # of its own the server outlasts Ctrl-C, but the kernel ends it if this process dies.
+            # of its own the server outlasts Ctrl-C.
             server = subprocess.Popen(
                 [executable, "-"],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
-                cwd=folder,
+                cwd=scratch.folder,
                 start_new_session=True,
-                preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
             )
         try:
+            scratch.adopt(server.pid)
             assert server.stdin
             with server.stdin:
                 server.stdin.write(settings.encode())

@@ -63,12 +63,21 @@ class RedisStore:
                     self._client.unlink(*keys)
 
     def free_bytes(self) -> float:
-        """Infinite if the server has no limit, or keeps it to itself."""
+        memory = self._limited_memory()
+        return memory["maxmemory"] - memory["used_memory"] if memory else math.inf
+
+    def require_no_eviction(self) -> None:
+        # The volatile policies take only keys that expire, and ours never do.
+        if (policy := self._limited_memory().get("maxmemory_policy", "")).startswith("allkeys"):
+            raise UsageError(f"this Redis would evict the run's keys; change maxmemory-policy {policy} to noeviction")
+
+    def _limited_memory(self) -> dict[str, Any]:
+        """Empty if the server has no limit, or keeps it to itself."""
         with suppress(redis.RedisError):
             memory = self._client.info("memory")
             if memory.get("maxmemory"):
-                return memory["maxmemory"] - memory["used_memory"]
-        return math.inf
+                return memory
+        return {}
 
     def close(self) -> None:
         self._client.close()
@@ -95,6 +104,7 @@ def open_generation(url: str, run_key: str, wait_seconds: float = 0) -> Iterator
                 raise RunError(f"the learner waited up to {wait_seconds:g} s for Redis to return. {error}") from None
             time.sleep(0.2)
     try:
+        store.require_no_eviction()
         yield store
     finally:
         with suppress(RunError, ServiceFault):

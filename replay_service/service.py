@@ -1,11 +1,18 @@
 """The replay service: chunks named (actor, round) and weights named by version, over any key-value store."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from pixelfleet.common.errors import ServiceFault
 from pixelfleet.replay_service import chunk
 from pixelfleet.replay_service.chunk import Chunk
+
+_CHECKSUM_BYTES = 4
+
+
+def _checksum(data: bytes) -> bytes:
+    return zlib.crc32(data).to_bytes(_CHECKSUM_BYTES)
 
 
 class Store(Protocol):
@@ -38,7 +45,7 @@ class ReplayService:
         self._store, self._actors = store, actors
 
     def push(self, rows: Chunk) -> None:
-        self._store.put({self._chunk_key(rows.actor[0], rows.round[0]): chunk.encode(rows)})
+        self._put(self._chunk_key(rows.actor[0], rows.round[0]), chunk.encode(rows))
 
     def take_round(self, round_: int) -> Chunk:
         """A round's chunks, joined in actor order."""
@@ -48,7 +55,7 @@ class ReplayService:
         self._store.delete(self._round_keys(round_))
 
     def publish(self, version: int, weights: bytes) -> None:
-        self._store.put({self._weights_key(version): weights})
+        self._put(self._weights_key(version), weights)
 
     def weights(self, version: int) -> bytes:
         return self._fetch([self._weights_key(version)])[0]
@@ -56,12 +63,18 @@ class ReplayService:
     def retire(self, version: int) -> None:
         self._store.delete([self._weights_key(version)])
 
+    def _put(self, key: str, data: bytes) -> None:
+        self._store.put({key: data + _checksum(data)})
+
     def _fetch(self, keys: Sequence[str]) -> list[bytes]:
         found = []
         for key, value in zip(keys, self._store.get(keys), strict=True):
             if value is None:
                 raise ServiceFault(f"the replay service lost {key}, as if Redis had been restarted or evicted it")
-            found.append(value)
+            data, checksum = value[:-_CHECKSUM_BYTES], value[-_CHECKSUM_BYTES:]
+            if not data or _checksum(data) != checksum:
+                raise ServiceFault(f"the replay service's {key} is damaged")
+            found.append(data)
         return found
 
     def _round_keys(self, round_: int) -> list[str]:

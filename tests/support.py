@@ -8,6 +8,7 @@ import numpy as np
 import psutil
 import pyarrow.parquet as pq
 import torch
+from hypothesis import strategies as st
 
 import pixelfleet
 from pixelfleet.common import presets, seeding
@@ -94,6 +95,14 @@ def metrics_of(run_dir, name):
 
 def curve_of(run_dir, name="eval/return"):
     return [(row["frames"], row["value"]) for row in metrics_of(run_dir, name)]
+
+
+def damaged(whole):
+    """A strategy for other bytes: cut short, overwritten somewhere, padded or random."""
+    place = st.integers(0, len(whole) - 1)
+    overwritten = st.builds(lambda at, new: whole[:at] + new + whole[at + len(new) :], place, st.binary(max_size=8))
+    cut, padded = place.map(lambda at: whole[:at]), st.binary().map(lambda more: whole + more)
+    return st.one_of(overwritten, cut, padded, st.binary()).filter(lambda data: data != whole)
 
 
 def wait_until(condition, seconds=120):

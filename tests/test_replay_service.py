@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from urllib.parse import urlparse
 
@@ -8,9 +9,9 @@ import psutil
 import pyarrow as pa
 import pytest
 import redis
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import is_alive, wait_until
+from support import damaged, is_alive, wait_until
 
 from pixelfleet import RunError, UsageError
 from pixelfleet.common.errors import ServiceFault
@@ -64,6 +65,31 @@ def test_a_chunk_is_plain_compressed_arrow():
     assert pa.ipc.open_stream(data).read_all()["image"][49].as_py() == rows.image[0].tobytes()
 
 
+@given(data=st.data(), key=st.sampled_from(["chunk:0:0", "weights:0"]))
+@settings(max_examples=300)
+def test_any_damage_in_the_store_is_noticed_before_it_is_parsed(data, key):
+    store = MemoryStore()
+    service = ReplayService(store, actors=1)
+    service.push(random_chunk())
+    service.publish(0, b"some weights")
+    store.values[key] = data.draw(damaged(store.values[key]))
+
+    with pytest.raises(ServiceFault, match=f"{key} is damaged"):
+        service.weights(0) if key == "weights:0" else service.take_round(0)
+
+
+def test_an_oversized_chunk_is_refused_without_being_unpacked(monkeypatch):
+    rows = random_chunk(rows=500, height=84, width=84)
+    rows.image[:] = 0
+    data = chunk.encode(rows)
+    monkeypatch.setattr(chunk, "MOST_BYTES", rows.image.nbytes - 1)
+    allocated = pa.default_memory_pool().total_bytes_allocated()
+
+    with pytest.raises(RunError, match="too large"):
+        chunk.decode(data)
+    assert pa.default_memory_pool().total_bytes_allocated() - allocated < len(data)
+
+
 def test_a_newer_format_is_refused():
     table = chunk.to_table(random_chunk())
     with pytest.raises(UsageError, match="format version 2"):
@@ -105,6 +131,21 @@ def test_runs_share_a_server_and_remove_only_their_own_keys(redis_url):
     assert client.keys() == [b"someone:else"]
 
 
+@pytest.mark.parametrize(
+    ("limit", "policy", "refused"),
+    [("1gb", "allkeys-lru", True), ("1gb", "volatile-lru", False), (0, "allkeys-lfu", False)],
+)
+def test_a_redis_that_could_evict_the_runs_keys_is_refused(limit, policy, refused, redis_url):
+    redis.Redis.from_url(redis_url).config_set("maxmemory", limit, "maxmemory-policy", policy)
+
+    with (
+        pytest.raises(UsageError, match="noeviction") if refused else nullcontext(),
+        open_generation(redis_url, "a") as store,
+    ):
+        store.put({"key": b"value"})
+        assert store.get(["key"]) == [b"value"]
+
+
 def test_own_server_is_closed_to_others_and_ends_with_the_run():
     with redis_server.own_server() as url:
         client, parts = redis.Redis.from_url(url), urlparse(url)
@@ -121,18 +162,18 @@ def test_own_server_is_closed_to_others_and_ends_with_the_run():
 
 def test_own_server_dies_with_a_killed_run():
     script = """
-import redis, shutil
+import redis
 from pixelfleet.replay_service import redis_server
 with redis_server.own_server() as url:
     client = redis.Redis.from_url(url)
-    print(client.info()["process_id"], flush=True)
-    shutil.rmtree(client.config_get("dir")["dir"])
+    print(client.info()["process_id"], client.config_get("dir")["dir"], flush=True)
     input()
 """
     with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as run:
-        server = psutil.Process(int(run.stdout.readline()))
+        pid, folder = run.stdout.readline().decode().split()
+        server = psutil.Process(int(pid))
         run.kill()
-    wait_until(lambda: not is_alive(server))
+    wait_until(lambda: not is_alive(server) and not Path(folder).exists())
 
 
 def test_archive_gives_back_any_rounds_and_cuts_at_a_flush(tmp_path, monkeypatch):

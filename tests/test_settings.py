@@ -2,12 +2,14 @@ import logging
 
 import pytest
 import torch
+from support import INLINE_RUN, command
 
 from pixelfleet import UsageError, cli, planning
 from pixelfleet.common import presets
 from pixelfleet.common.config import Experiment, Placement
 from pixelfleet.common.views import Viewer
 from pixelfleet.planning import make_plan
+from pixelfleet.run_folder import RunFolder
 
 
 @pytest.mark.parametrize(
@@ -83,6 +85,43 @@ def test_flags_beat_the_file_and_the_file_beats_the_preset(tmp_path):
     assert plan.placement.runtime == "inline"
 
 
+@pytest.mark.parametrize("frames", ["200_000", "2e5", "200k", "0.2M", '"200K"', "'2e5'", "200k  # short"])
+def test_a_file_as_people_type_it_gives_the_clean_files_settings(frames, tmp_path):
+    path = tmp_path / "내 설정 1.toml"
+    path.write_text(
+        f'task = Cheetah-Run\npreset = "DrQ"\nBatch-Size = 32\nframes = {frames}\n', "utf-8-sig", newline="\r\n"
+    )
+    clean = {"task": "cheetah_run", "preset": "drq", "batch_size": 32, "frames": 200_000}
+
+    assert make_plan({}, path).experiment == make_plan(clean).experiment
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("frames = 100,000", "line 1"),
+        ("actors = true", "true or false"),
+        ("n-step = 1\nn_step = 2", "n_step is given twice"),
+    ],
+)
+def test_an_ambiguous_file_is_refused_with_its_cause(text, said, tmp_path):
+    (tmp_path / "settings.toml").write_text(text)
+
+    with pytest.raises(UsageError, match=said):
+        make_plan({}, tmp_path / "settings.toml")
+
+
+def test_flags_as_people_type_them_train_and_resume_in_any_folder(tmp_path, capsys):
+    folder = tmp_path / "실험 결과 [1]"
+    typed = INLINE_RUN | {"task": "Cup-Catch", "preset": "Compact", "frames": "1.2k", "run_dir": folder}
+
+    assert cli.main(command(typed)[3:]) == 0
+    assert cli.main(command(typed | {"task": "ball_in_cup_catch", "frames": "15e2"})[3:]) == 0
+
+    assert "Resuming from the checkpoint at 1,200 frames" in capsys.readouterr().err
+    assert RunFolder(folder).summary()["frames"] == 1500
+
+
 def test_a_saved_config_repeats_its_run_and_follows_a_new_task(tmp_path):
     plan = make_plan({"preset": "compact", "batch_size": 24, "threads": 3, "run_dir": tmp_path})
     plan.folder.open(plan.experiment, plan.reference, {})
@@ -97,7 +136,9 @@ def test_a_saved_config_repeats_its_run_and_follows_a_new_task(tmp_path):
     ("arguments", "said"),
     [
         ("train --task cheeta_run", "did you mean 'cheetah_run'"),
-        ("train --task cartpole-swingup", "did you mean 'cartpole_swingup'"),
+        ("train --frames 1.5", "frames '1.5'"),
+        ("train --frames 1,000", "frames '1,000'"),
+        ("train --preset drq --envs-per-actor 100 --chunk-steps 500", "one chunk"),
         ("train --task lqr_lqr_2_1", "no time limit"),
         ("train --preset drq2", "did you mean 'drqv2'"),
         ("train --augment shfit", "did you mean 'shift'"),

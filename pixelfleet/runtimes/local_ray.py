@@ -5,9 +5,6 @@ import os
 import secrets
 import signal
 import site
-import subprocess
-import sys
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -18,20 +15,12 @@ import ray
 from ray._private import ray_constants
 
 from pixelfleet.common.errors import UsageError
+from pixelfleet.common.scratch import open_scratch
 
 # Ray reads its token once per process.
 _TOKEN = secrets.token_hex(32)
 # Chunks and weights go through Redis, so the object store carries next to nothing.
 _OBJECT_STORE_BYTES = 100 * 2**20
-# Its input ends when we die. A psutil.Process knows if its number has since gone to another process.
-_WATCHDOG = """
-import contextlib, sys, psutil
-processes = [process for process in psutil.process_iter() if str(process.pid) in sys.argv]
-sys.stdin.read()
-for process in processes:
-    with contextlib.suppress(psutil.Error):
-        process.kill()
-"""
 
 
 def _private_environment(home: Path) -> dict[str, str]:
@@ -55,10 +44,7 @@ def own_ray(workers: int, environment: Mapping[str, str]) -> Iterator[None]:
     if ray.is_initialized():
         raise UsageError("this process is connected to Ray already; call ray.shutdown() first, or use runtime inline")
     with ExitStack() as stack:
-        # Under /tmp whatever TMPDIR says, since a socket's path is limited to 107 bytes.
-        folder = stack.enter_context(
-            tempfile.TemporaryDirectory(prefix="pixelfleet-", dir="/tmp", ignore_cleanup_errors=True)
-        )
+        scratch = stack.enter_context(open_scratch())
         on_sigterm = signal.getsignal(signal.SIGTERM)
         # Ray read these switches at import, which may have been before this module's.
         switches = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
@@ -67,7 +53,7 @@ def own_ray(workers: int, environment: Mapping[str, str]) -> Iterator[None]:
         earlier = set(psutil.Process().children(recursive=True))
         # Otherwise Ray warns on standard output once there are four workers to a core.
         concurrency = {"RAY_worker_maximum_startup_concurrency": str(workers)}
-        with mock.patch.dict(os.environ, {**environment, **concurrency, **_private_environment(Path(folder))}):
+        with mock.patch.dict(os.environ, {**environment, **concurrency, **_private_environment(scratch.folder)}):
             ray.init(
                 address="local",
                 num_cpus=workers,
@@ -76,20 +62,11 @@ def own_ray(workers: int, environment: Mapping[str, str]) -> Iterator[None]:
                 include_dashboard=False,
                 log_to_driver=False,
                 logging_level=logging.ERROR,
-                _temp_dir=folder,
+                _temp_dir=str(scratch.folder),
             )
         if signal.getsignal(signal.SIGTERM) is not on_sigterm:
             signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler would exit without a checkpoint.
-        stack.enter_context(_ended_with_this_process(set(psutil.Process().children(recursive=True)) - earlier))
+        # After a `kill -9`, Ray's agents would spend a minute or more trying to report it.
+        for process in set(psutil.Process().children(recursive=True)) - earlier:
+            scratch.adopt(process.pid)
         yield
-
-
-@contextmanager
-def _ended_with_this_process(processes: set[psutil.Process]) -> Iterator[None]:
-    """After a `kill -9`, Ray's agents would spend a minute or more trying to report it."""
-    command = [sys.executable, "-c", _WATCHDOG, *(str(process.pid) for process in processes)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as watchdog:
-        try:
-            yield
-        finally:
-            watchdog.kill()
