@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: setup train test check gpu-check chaos soak
+.PHONY: setup train test check gpu-check chaos soak test-compose test-cluster test-package
 
 setup:
 	@scripts/setup.sh
@@ -23,3 +23,6 @@ gpu-check:
 
 chaos soak: setup
 	$(BIN)/python -u tests/$@.py $(ARGS)
+
+test-compose test-cluster test-package: test-%: setup
+	$(BIN)/python -u tests/rehearse_$*.py

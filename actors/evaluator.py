@@ -12,7 +12,7 @@ from pixelfleet.common.config import Experiment
 from pixelfleet.common.policy import Policy
 from pixelfleet.replay_service.service import ReplayService
 
-_ENVS_AT_ONCE = 10
+ENVS_AT_ONCE = 10
 _VIDEO_IMAGES = 125
 _VIDEO_SIDE = 192
 
@@ -27,7 +27,7 @@ class Evaluation(NamedTuple):
 class Evaluator:
     def __init__(self, experiment: Experiment, service: ReplayService) -> None:
         self._experiment, self._service = experiment, service
-        self._envs = [PixelEnvironment(experiment) for _ in range(min(experiment.eval_episodes, _ENVS_AT_ONCE))]
+        self._envs = [PixelEnvironment(experiment) for _ in range(min(experiment.eval_episodes, ENVS_AT_ONCE))]
         self._policy = Policy(experiment, self._envs[0].action_size)
 
     def evaluate(self, version: int) -> Evaluation:

@@ -215,6 +215,8 @@ class Placement(_Settings):
     """Ray actors and Redis, or one process; auto is ray wherever there is a Redis server."""
     device: str = "auto"
     """The learner's device: auto, cpu, cuda or cuda:N."""
+    ray_address: str | None = Field(default=None, pattern=r"^(auto|[^/\s]+:\d{1,5})$")
+    """A Ray cluster that this machine is a node of, for the actors: auto, or its head as HOST:PORT."""
     redis_url: SecretStr | None = None
     """An existing Redis to use; the variable PIXELFLEET_REDIS_URL keeps its password out of the command."""
     wandb: Literal["auto", "offline", "off"] = "auto"

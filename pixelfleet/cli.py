@@ -89,6 +89,13 @@ def _doctor(settings: dict[str, Any]) -> int:
     return 0 if healthy else _RUN_ERROR
 
 
+def _dashboard(settings: dict[str, Any]) -> int:
+    from pixelfleet.dashboard import create
+
+    print(create(**settings))
+    return 0
+
+
 def _bench(settings: dict[str, Any]) -> int:
     from pixelfleet.bench import output
 
@@ -151,6 +158,11 @@ def _parser() -> _Parser:
     status = commands.add_parser("status", help="show a run's progress and its bottleneck")
     status.set_defaults(run=_status)
     status.add_argument("run_dir", metavar="DIR", help="The run folder.")
+
+    dashboard = commands.add_parser("dashboard", help="save a W&B workspace for watching runs")
+    dashboard.set_defaults(run=_dashboard)
+    dashboard.add_argument("--entity", help="The W&B user or team; by default WANDB_ENTITY, or your own.")
+    dashboard.add_argument("--project", help="By default WANDB_PROJECT, or pixelfleet.")
 
     commands.add_parser("doctor", help="check what a run relies on").set_defaults(run=_doctor)
     _add_benchmarks(commands.add_parser("bench", help="time a part of the system beside a baseline"))

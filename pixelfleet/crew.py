@@ -10,21 +10,33 @@ from pixelfleet.common.errors import RunError, ServiceFault
 logger = logging.getLogger(__name__)
 
 TRIES = 3
+EVALUATOR = "the evaluator"
 
 Result = TypeVar("Result")
 Work = Callable[[int], Future[Result]]
+
+
+def actor_name(index: int) -> str:
+    return f"actor {index}"
 
 
 class Member(Generic[Result]):
     """One part, which does numbered jobs in order. `start` puts up a new one where the finished jobs left off."""
 
     def __init__(self, name: str, job: str, start: Callable[[], Work[Result]], patience_seconds: float) -> None:
-        self._name, self._job, self._start, self._patience = name, job, start, patience_seconds
+        self.name, self._job, self._start, self._patience = name, job, start, patience_seconds
         self._work = start()
         self.owed: dict[int, Future[Result]] = {}
+        self.restarts = 0
 
     def ask(self, number: int) -> None:
         self.owed[number] = self._work(number)
+
+    def restart(self) -> None:
+        self._work = self._start()
+        self.restarts += 1
+        for owed in self.owed:
+            self.ask(owed)
 
     def wait_for(self, number: int) -> Result:
         """The oldest owed job's result."""
@@ -32,13 +44,11 @@ class Member(Generic[Result]):
             try:
                 result = self.owed[number].result(self._patience)
             except Exception as error:
-                trouble = f"{self._name} failed at {self._job} {number}: {self._cause(error)}"
+                trouble = f"{self.name} failed at {self._job} {number}: {self._cause(error)}"
                 if attempt == TRIES:
                     raise RunError(f"{trouble} ({TRIES} times in a row)") from error
                 logger.warning(f"Starting it anew, since {trouble}")
-                self._work = self._start()
-                for owed in self.owed:
-                    self.ask(owed)
+                self.restart()
             else:
                 break
         del self.owed[number]

@@ -12,7 +12,6 @@ from typing import Any
 from pixelfleet import needs
 from pixelfleet.common import hardware
 from pixelfleet.common.errors import RunError, ServiceFault, UsageError
-from pixelfleet.common.schedule import Schedule
 from pixelfleet.crew import TRIES
 from pixelfleet.learner.checkpoints import Checkpoint
 from pixelfleet.monitoring import messages
@@ -124,7 +123,7 @@ class _Launch:
         self._folder.open(experiment, plan.reference, record)
         mirror = self._monitors.enter_context(open_mirror(plan))
         view = self._monitors.enter_context(open_progress(experiment.frames, frames))
-        return Recorder(self._folder, Schedule(experiment), view, mirror)
+        return Recorder(plan, view, mirror)
 
     def _mark(self, status: str) -> None:
         if self._recorder:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import torch
 
+from pixelfleet.actors.evaluator import ENVS_AT_ONCE
 from pixelfleet.common import hardware
 from pixelfleet.common.config import Experiment
 from pixelfleet.common.errors import UsageError
@@ -30,10 +31,11 @@ def check(plan: Plan) -> None:
     size = RingSize.of(experiment, plan.episode_steps)
     ring, packed, state = math.prod(size.image_shape), _packed_replay(plan), _state_bytes(experiment)
     learner = {"batch_size": _activation_bytes(experiment), "hidden": 3 * state}
-    environments = experiment.envs + min(experiment.eval_episodes, 10)
+    environments = experiment.envs + min(experiment.eval_episodes, ENVS_AT_ONCE)
+    acting = environments * _ENVIRONMENT_BYTES + on_ray * (_RAY_BYTES + (experiment.actors + 1) * _PROCESS_BYTES)
     host = {
         "replay_steps": ring * (ring_device(size, plan.device).type == "cpu") + packed * (not plan.placement.redis_url),
-        "actors": environments * _ENVIRONMENT_BYTES + on_ray * (_RAY_BYTES + (experiment.actors + 1) * _PROCESS_BYTES),
+        "actors": 0 if plan.joins_cluster else acting,
     }
     if plan.device.type == "cuda":
         on_device = {"replay_steps": ring * (ring_device(size, plan.device).type == "cuda")}

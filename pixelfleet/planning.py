@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -29,6 +30,7 @@ class Plan(NamedTuple):
     action_size: int
     episode_steps: int
     reference: np.ndarray
+    joins_cluster: bool = False
 
 
 def make_plan(named: Mapping[str, Any], config_file: str | Path | None = None) -> Plan:
@@ -38,6 +40,8 @@ def make_plan(named: Mapping[str, Any], config_file: str | Path | None = None) -
     placement = parse(Placement, {"redis_url": os.environ.get("PIXELFLEET_REDIS_URL") or None, **placed})
     if placement.runtime == "inline" and placed.get("redis_url"):
         raise UsageError("the inline runtime does not use Redis; leave out redis_url, or use runtime ray")
+    if placement.runtime == "inline" and placement.ray_address:
+        raise UsageError("the inline runtime does not use Ray; leave out ray_address, or use runtime ray")
     device = hardware.find_device(placement.device)
 
     run_dir = placement.run_dir and placement.run_dir.expanduser()
@@ -52,7 +56,13 @@ def make_plan(named: Mapping[str, Any], config_file: str | Path | None = None) -
     if saved_picture is not None:
         reference.compare(picture, saved_picture, "this machine")
         picture = saved_picture
-    return Plan(experiment, placement, folder, device, env.action_size, env.episode_steps, picture)
+    joins = placement.runtime == "ray" and names_cluster(placement)
+    return Plan(experiment, placement, folder, device, env.action_size, env.episode_steps, picture, joins)
+
+
+def names_cluster(placement: Placement) -> bool:
+    """Whether there is an address, or the caller has connected to Ray."""
+    return bool(placement.ray_address) or ("ray" in sys.modules and sys.modules["ray"].is_initialized())
 
 
 def _read_config(path: Path, named: Mapping[str, Any]) -> dict[str, Any]:
@@ -87,7 +97,7 @@ def _resumed_experiment(saved: Mapping[str, Any], given: Mapping[str, Any]) -> E
 def _runtime(placement: Placement) -> str:
     if placement.runtime != "auto":
         return placement.runtime
-    if placement.redis_url or redis_server.find_executable():
+    if placement.redis_url or placement.ray_address or redis_server.find_executable():
         return "ray"
     logger.warning("No redis-server found, so this run is inline, in one process; install it to run on Ray.")
     return "inline"

@@ -13,7 +13,8 @@ from pixelfleet.common.schedule import Schedule
 from pixelfleet.learner.checkpoints import Checkpoint, Moment, Progress
 from pixelfleet.monitoring.metrics import UPDATING, WAITING, Interval, Row
 from pixelfleet.monitoring.progress import ProgressView
-from pixelfleet.run_folder import RunFolder
+from pixelfleet.monitoring.usage import Usage
+from pixelfleet.planning import Plan
 
 _PACE = (WAITING, UPDATING, "waiting/actors", "speed/updates_per_second")
 _RECENT_INTERVALS = 10
@@ -21,17 +22,16 @@ _SECONDS_BETWEEN_SUMMARIES = 5
 
 
 class Recorder:
-    def __init__(
-        self, folder: RunFolder, schedule: Schedule, view: ProgressView, mirror: Callable[[Row], None]
-    ) -> None:
-        self._folder, self._schedule, self._mirror = folder, schedule, mirror
-        self.view, self.interval = view, Interval(schedule)
+    def __init__(self, plan: Plan, view: ProgressView, mirror: Callable[[Row], None]) -> None:
+        self._folder, self._schedule, self._mirror = plan.folder, Schedule(plan.experiment), mirror
+        self.view, self.interval = view, Interval(self._schedule)
+        self._usage = Usage(plan.device, plan.experiment.threads)
         self._recent: deque[Mapping[str, Any]] = deque(maxlen=_RECENT_INTERVALS)
         self._summarized = -math.inf
 
     def end_interval(self, progress: Progress, now: Moment) -> None:
         if values := self.interval.take():
-            self._add_row(progress, Row(*now, values))
+            self._add_row(progress, Row(*now, values | self._usage.read()))
             self._recent.append(values)
             if time.monotonic() - self._summarized >= _SECONDS_BETWEEN_SUMMARIES:
                 self._update_summary(progress)

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 
 from pixelfleet.common.errors import RunError, ServiceFault
 from pixelfleet.common.schedule import Schedule, crosses_mark
-from pixelfleet.crew import Member
+from pixelfleet.crew import EVALUATOR, Member, actor_name
 from pixelfleet.learner.checkpoints import Checkpoint, Moment, Progress
 from pixelfleet.learner.learner import Learner
-from pixelfleet.monitoring.metrics import UPDATING, WAITING
+from pixelfleet.monitoring.metrics import PUBLISHING, RECEIVING, SAVING, UPDATING, WAITING
 from pixelfleet.planning import Plan
 from pixelfleet.recorder import Recorder
 from pixelfleet.replay_service import episodes
@@ -63,10 +63,11 @@ class Training:
         self._progress = progress = checkpoint.progress if checkpoint else fresh
         patience = plan.placement.patience_seconds
         self._actors = [
-            Member(f"actor {index}", "round", functools.partial(runtime.actor, index, progress.episodes), patience)
+            Member(actor_name(index), "round", functools.partial(runtime.actor, index, progress.episodes), patience)
             for index in range(experiment.actors)
         ]
-        self._evaluator = Member("the evaluator", "policy version", runtime.evaluator, patience)
+        self._evaluator = Member(EVALUATOR, "policy version", runtime.evaluator, patience)
+        self._crew: list[Member] = [*self._actors, self._evaluator]
 
         self._learner = self._make_learner(experiment, plan.action_size, plan.episode_steps, plan.device)
         if checkpoint:
@@ -91,23 +92,32 @@ class Training:
         round_, frames_before = progress.round, progress.frames
         with self._spending(WAITING):
             worked = [actor.wait_for(round_) for actor in self._actors]
-        rows = self._service.take_round(round_)
-        self._learner.ring.add(rows)
+        with recorder.interval.timing(RECEIVING):
+            rows = self._service.take_round(round_)
+            self._learner.ring.add(rows)
         if progress.updates == 0:
             progress.warm_up_seconds = self._now().seconds
         with self._learner.all_or_nothing(), self._spending(UPDATING):
             report = self._learner.train(round_)
 
-        self._folder.replay.add(rows)
+        with recorder.interval.timing(SAVING):
+            self._folder.replay.add(rows)
         progress.round += 1
         progress.frames += int(rows.frames.sum())
         progress.updates += len(report.get("critic_loss", ()))
         progress.physics_errors += int(rows.physics_error.sum())
-        self._policies[progress.round] = self._learner.weights()
+        with recorder.interval.timing(PUBLISHING):
+            self._policies[progress.round] = self._learner.weights()
         if crosses_mark(frames_before, progress.frames, self._experiment.eval_every):
             progress.owed_evaluations[progress.round] = self._now()
 
         recorder.interval.add_round(rows, episodes.advance(progress.episodes, rows), report, worked)
+        recorder.interval.levels = {
+            "actors/machines": self._runtime.machines,
+            "actors/restarts": sum(member.restarts for member in self._crew),
+            "replay/steps": len(self._learner.ring.sampleable),
+            "replay/kb_per_image": self._service.bytes_per_image / 1000,
+        }
         if crosses_mark(frames_before, progress.frames, self._plan.placement.log_every):
             recorder.end_interval(progress, self._now())
         recorder.view.show_round(progress.frames, progress.updates)
@@ -115,9 +125,14 @@ class Training:
 
     def _hand_out_work(self, played: int) -> None:
         schedule, version = self._schedule, played + 1
-        self._service.publish(version, self._policies[version])
+        with self._recorder.interval.timing(PUBLISHING):
+            self._service.publish(version, self._policies[version])
         if not self._finished:
             with self._spending(WAITING):
+                misplaced = self._runtime.misplaced()
+                for member in self._crew:
+                    if member.name in misplaced:
+                        member.restart()
                 self._ask_for_round(version + self._experiment.lag)
         if played >= schedule.held_rounds:
             self._service.drop_round(played - schedule.held_rounds)
@@ -147,9 +162,9 @@ class Training:
         now, learner = self._now(), self._learner
         self._progress.seconds = now.seconds
         self._recorder.end_interval(self._progress, now)
-        self._recorder.save(
-            Checkpoint(self._progress, learner.agent.tensors(), self._policies), learner.exact_weights()
-        )
+        with self._recorder.interval.timing(SAVING):
+            checkpoint = Checkpoint(self._progress, learner.agent.tensors(), self._policies)
+            self._recorder.save(checkpoint, learner.exact_weights())
         self._saved = time.monotonic()
 
     @property

@@ -1,7 +1,8 @@
-"""A Redis server of the run's own, reached only through a socket in a private folder."""
+"""A Redis server of the run's own, behind a generated password."""
 
 import secrets
 import shutil
+import socket
 import subprocess
 import time
 from collections.abc import Iterator
@@ -17,17 +18,24 @@ def find_executable() -> str | None:
     return shutil.which("redis-server") or shutil.which("valkey-server")
 
 
+def _free_port(host: str) -> int:
+    with socket.create_server((host, 0)) as probe:
+        return probe.getsockname()[1]
+
+
 @contextmanager
-def own_server() -> Iterator[str]:
-    """Gives the server's URL, password included."""
+def own_server(host: str | None = None) -> Iterator[str]:
+    """Gives the server's URL, password included. It listens on a socket in a private folder, and on `host` if given."""
     executable = find_executable()
     if executable is None:
         raise UsageError("the ray runtime needs redis-server or valkey-server on the PATH, or a redis_url")
     with open_scratch() as scratch:
-        socket, log, password = scratch.folder / "redis.sock", scratch.folder / "log", secrets.token_hex(32)
+        path, log, password = scratch.folder / "redis.sock", scratch.folder / "log", secrets.token_hex(32)
+        port = _free_port(host) if host else 0
         settings = f"""
-            port 0
-            unixsocket {socket}
+            bind {host or "127.0.0.1"}
+            port {port}
+            unixsocket {path}
             unixsocketperm 700
             requirepass {password}
             maxmemory-policy noeviction
@@ -51,12 +59,12 @@ def own_server() -> Iterator[str]:
             with server.stdin:
                 server.stdin.write(settings.encode())
             deadline = time.monotonic() + _START_SECONDS
-            while not socket.exists():
+            while not path.exists():
                 if server.poll() is not None or time.monotonic() > deadline:
                     said = " ".join(log.read_text().replace(password, "...").split())
                     raise RunError(f"{executable} did not start: {said[-300:]}")
                 time.sleep(0.01)
-            yield f"unix://:{password}@{socket}"
+            yield f"redis://:{password}@{host}:{port}" if host else f"unix://:{password}@{path}"
         finally:
             server.kill()
             server.wait()

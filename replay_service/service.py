@@ -43,13 +43,18 @@ class ReplayService:
 
     def __init__(self, store: Store, actors: int) -> None:
         self._store, self._actors = store, actors
+        self.bytes_per_image = 0.0
+        """In the round taken last."""
 
     def push(self, rows: Chunk) -> None:
         self._put(self._chunk_key(rows.actor[0], rows.round[0]), chunk.encode(rows))
 
     def take_round(self, round_: int) -> Chunk:
         """A round's chunks, joined in actor order."""
-        return chunk.concatenate([chunk.decode(data) for data in self._fetch(self._round_keys(round_))])
+        packed = self._fetch(self._round_keys(round_))
+        rows = chunk.concatenate([chunk.decode(data) for data in packed])
+        self.bytes_per_image = sum(map(len, packed)) / len(rows.image)
+        return rows
 
     def drop_round(self, round_: int) -> None:
         self._store.delete(self._round_keys(round_))

@@ -1,9 +1,11 @@
 #!/usr/bin/env bash
 # Makes .venv and installs the system packages that pixelfleet needs. Does nothing if all is in place.
+# PYTHON names the interpreter, EXTRAS the optional dependencies, and TORCH_BUILD is cpu, cu126 or default.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 TORCH=2.13.0
+EXTRAS=${EXTRAS-dev}
 
 has() { command -v "$1" >/dev/null; }
 
@@ -15,7 +17,8 @@ install_system() {
     if has apt-get; then
       echo "Installing $1"
       as_root apt-get update -qq || true # One broken source need not stop the others.
-      as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$1" >/dev/null
+      as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+        -o DPkg::Lock::Timeout=600 "$1" >/dev/null
       return
     elif has dnf; then
       echo "Installing $2"
@@ -90,12 +93,12 @@ if ((${#missing[@]})); then
   echo "Please install these system packages, as this user cannot: sudo apt-get install ${missing[*]}" >&2
 fi
 
-build=$(torch_build)
-wanted="$PWD $build $(cat pyproject.toml constraints.txt scripts/setup.sh | sha256sum)"
+build=${TORCH_BUILD:-$(torch_build)}
+wanted="$PWD $build $EXTRAS $(cat pyproject.toml constraints.txt scripts/setup.sh | sha256sum)"
 if [[ $(cat .venv/installed 2>/dev/null) != "$wanted" ]]; then
   [[ -x .venv/bin/pip ]] || make_venv
   echo "Installing torch $TORCH ($build build) and pixelfleet into .venv"
   install_torch "$build"
-  pip_install --editable '.[dev]'
+  pip_install --editable ".${EXTRAS:+[$EXTRAS]}"
   echo "$wanted" >.venv/installed
 fi

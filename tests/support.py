@@ -76,9 +76,12 @@ def update_inputs(experiment, seed=0):
     return images, Batch(stack, action, reward, discount, next_stack), draws
 
 
+def flags(settings):
+    return [word for name, value in settings.items() for word in (f"--{name.replace('_', '-')}", str(value))]
+
+
 def command(settings):
-    flags = [word for name, value in settings.items() for word in (f"--{name.replace('_', '-')}", str(value))]
-    return [sys.executable, "-m", "pixelfleet", "train", *flags]
+    return [sys.executable, "-m", "pixelfleet", "train", *flags(settings)]
 
 
 def run_command(settings, prefix=(), **options):
@@ -105,11 +108,11 @@ def damaged(whole):
     return st.one_of(overwritten, cut, padded, st.binary()).filter(lambda data: data != whole)
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=120, pause=0.05):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
+        time.sleep(pause)
 
 
 def is_alive(process):

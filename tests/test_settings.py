@@ -2,7 +2,7 @@ import logging
 
 import pytest
 import torch
-from support import INLINE_RUN, command
+from support import INLINE_RUN, flags
 
 from pixelfleet import UsageError, cli, planning
 from pixelfleet.common import presets
@@ -115,8 +115,8 @@ def test_flags_as_people_type_them_train_and_resume_in_any_folder(tmp_path, caps
     folder = tmp_path / "실험 결과 [1]"
     typed = INLINE_RUN | {"task": "Cup-Catch", "preset": "Compact", "frames": "1.2k", "run_dir": folder}
 
-    assert cli.main(command(typed)[3:]) == 0
-    assert cli.main(command(typed | {"task": "ball_in_cup_catch", "frames": "15e2"})[3:]) == 0
+    assert cli.main(["train", *flags(typed)]) == 0
+    assert cli.main(["train", *flags(typed | {"task": "ball_in_cup_catch", "frames": "15e2"})]) == 0
 
     assert "Resuming from the checkpoint at 1,200 frames" in capsys.readouterr().err
     assert RunFolder(folder).summary()["frames"] == 1500

@@ -19,6 +19,7 @@ from pixelfleet.bench.stand_in_actor import StandInActor
 from pixelfleet.common import hardware
 from pixelfleet.common.config import Experiment, Placement
 from pixelfleet.common.schedule import Schedule
+from pixelfleet.crew import actor_name
 from pixelfleet.learner.learner import Learner
 from pixelfleet.monitoring.progress import ProgressView
 from pixelfleet.planning import Plan
@@ -55,7 +56,7 @@ class _StandInRuntime(on_ray.RayRuntime):
     def __init__(self, recorded: Chunk, straggle: int, plan: Plan, store: RedisStore) -> None:
         super().__init__(plan, store)
         actors = range(plan.experiment.actors)
-        self._actors = [self._place(f"actor {index}", StandInActor, index, recorded, straggle) for index in actors]
+        self._actors = [self._place(actor_name(index), StandInActor, index, recorded, straggle) for index in actors]
         ray.get([actor.__ray_ready__.remote() for actor in self._actors])
 
     def actor(self, index: int, episodes: Sequence[Episode]) -> Callable[[int], Future[float]]:
@@ -93,7 +94,7 @@ def _train(experiment: Experiment, action_size: int, make_runtime: on_ray.MakeRu
         folder, placement = RunFolder(Path(path)), Placement(runtime="ray", log_every=1)
         # Every recorded chunk starts an episode, so episodes are as long as chunks.
         plan = Plan(experiment, placement, folder, rollouts.CPU, action_size, experiment.chunk_steps, np.empty(0))
-        recorder = Recorder(folder, Schedule(experiment), ProgressView(experiment.frames, 0, None), lambda row: None)
+        recorder = Recorder(plan, ProgressView(experiment.frames, 0, None), lambda row: None)
         with on_ray.open_ray(plan, False, make_runtime) as runtime:
             _StandInTraining(plan, runtime, recorder, StopSwitch(), time.monotonic()).run(None)
         return system.pace(folder.path)

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import psutil
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
@@ -18,6 +17,9 @@ from pixelfleet.replay_service.chunk import Chunk
 
 FORMAT = 1
 WAITING, UPDATING = "waiting/learner", "speed/share_in_updates"
+RECEIVING, PUBLISHING, SAVING = "speed/share_receiving", "speed/share_publishing", "speed/share_saving"
+STAGES = (UPDATING, WAITING, RECEIVING, PUBLISHING, SAVING)
+_PERCENTILES = (5, 50, 95)
 _BINS = 32
 _REPORTED_AS = {"q": "q", "trim_low": "q/trim_low", "trim_high": "q/trim_high"}
 _SCHEMA = pa.schema(
@@ -60,13 +62,15 @@ class Interval:
 
     def __init__(self, schedule: Schedule) -> None:
         self._schedule = schedule
+        self.levels: Mapping[str, float] = {}
+        """Figures that are reported as they stand, not averaged."""
         self.restart()
 
     def restart(self) -> None:
         self._started = time.perf_counter()
-        self._frames = self._updates = self._physics_errors = 0
+        self._rounds = self._frames = self._updates = self._physics_errors = 0
         self._actors_worked = 0.0
-        self._learner_spent = dict.fromkeys((WAITING, UPDATING), 0.0)
+        self._learner_spent = dict.fromkeys(STAGES, 0.0)
         self._samples: defaultdict[str, list[ArrayLike]] = defaultdict(list)
 
     @contextmanager
@@ -78,6 +82,7 @@ class Interval:
     def add_round(
         self, rows: Chunk, returns: Sequence[float], report: Mapping[str, np.ndarray], actor_seconds: Sequence[float]
     ) -> None:
+        self._rounds += 1
         self._frames += int(rows.frames.sum())
         self._updates += len(report.get("critic_loss", ()))
         self._physics_errors += int(rows.physics_error.sum())
@@ -96,14 +101,18 @@ class Interval:
         if not self._samples:
             return {}
         seconds = time.perf_counter() - self._started
+        experiment = self._schedule.experiment
+        steps_per_actor = self._rounds * experiment.envs_per_actor * experiment.chunk_steps
         values: dict[str, float | Histogram] = {
             "speed/updates_per_second": self._updates / seconds,
+            "speed/samples_per_second": self._updates * experiment.batch_size / seconds,
             "speed/frames_per_second": self._frames / seconds,
             **{name: spent / seconds for name, spent in self._learner_spent.items()},
             # Actors run ahead, so some of their work on these rounds may date from before the interval.
             "waiting/actors": max(0.0, 1 - self._actors_worked / seconds),
             "train/physics_errors": self._physics_errors,
-            "memory/learner_mb": psutil.Process().memory_info().rss / 1e6,
+            "actors/steps_per_second": steps_per_actor / self._actors_worked,
+            **self.levels,
         }
         for name, parts in self._samples.items():
             samples = np.concatenate(parts, axis=-1, dtype=np.float64)
@@ -114,7 +123,8 @@ class Interval:
 
 def _q_values(q: np.ndarray) -> dict[str, float | Histogram]:
     edges = np.histogram_bin_edges(q, _BINS)
-    values: dict[str, float | Histogram] = {}
+    percentiles = zip(_PERCENTILES, np.percentile(q.min(0), _PERCENTILES).tolist(), strict=True)
+    values: dict[str, float | Histogram] = {f"q/percentile_{rank}": value for rank, value in percentiles}
     for critic, own in enumerate(q, start=1):
         values[f"q/critic{critic}"] = Histogram(*np.histogram(own, edges))
         values[f"q/critic{critic}_mean"] = float(own.mean())

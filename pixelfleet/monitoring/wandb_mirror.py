@@ -1,5 +1,6 @@
 """Mirrors the metrics to W&B. It has a thread of its own, so no failure or delay there reaches training."""
 
+import hashlib
 import logging
 import os
 import queue
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from pixelfleet.common.config import Experiment
 from pixelfleet.monitoring.metrics import Histogram, Row
 from pixelfleet.planning import Plan
 
@@ -19,16 +21,31 @@ _START_SECONDS = 30
 _FINISH_SECONDS = 4
 
 
+def import_wandb() -> Any:
+    # Both the library and its service process read this before any settings.
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    import wandb
+
+    return wandb
+
+
+def project() -> str:
+    return os.environ.get("WANDB_PROJECT") or "pixelfleet"
+
+
+def _variant(experiment: Experiment) -> str:
+    """The same for runs that differ by their seed and budget alone, so that no mean mixes two methods."""
+    settings = experiment.model_dump_json(exclude={"seed", "frames", "threads"})
+    return f"{experiment.task}-{experiment.preset}-{hashlib.sha256(settings.encode()).hexdigest()[:6]}"
+
+
 class _Mirror:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._run: Any = None
 
     def _start(self) -> None:
-        # Both the library and its service process read this before any settings.
-        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-        import wandb
-
+        wandb = import_wandb()
         run_id = self._plan.folder.id
         if self._plan.placement.wandb == "auto":
             try:
@@ -47,15 +64,16 @@ class _Mirror:
         import wandb
 
         experiment, folder = self._plan.experiment, self._plan.folder
+        group = os.environ.get("WANDB_RUN_GROUP") or _variant(experiment)
         self._run = wandb.init(
             mode=mode,
-            project=os.environ.get("WANDB_PROJECT", "pixelfleet"),
+            project=project(),
             id=run_id,
             resume="allow",
             reinit="create_new",
-            name=folder.path.resolve().name,
-            group=os.environ.get("WANDB_RUN_GROUP", f"{experiment.task}-{experiment.preset}"),
-            config=experiment.model_dump(),
+            name=os.environ.get("WANDB_NAME") or folder.path.resolve().name,
+            group=group,
+            config={"variant": group, **experiment.model_dump()},
             dir=folder.path,
             # The command line and the console could hold a Redis password.
             settings=wandb.Settings(

@@ -23,6 +23,13 @@ class Runtime(Protocol):
     def evaluator(self) -> Callable[[int], Future[Evaluation]]:
         """Starts the evaluator, and gives its `evaluate`."""
 
+    @property
+    def machines(self) -> int:
+        """How many the parts are spread over."""
+
+    def misplaced(self) -> set[str]:
+        """The parts that should be started anew, since machines have come or gone."""
+
 
 def open_runtime(plan: Plan, wait_for_redis: bool) -> AbstractContextManager[Runtime]:
     if plan.placement.runtime == "inline":

@@ -23,6 +23,8 @@ def at_once(work: Callable[[int], Result]) -> Callable[[int], Future[Result]]:
 
 
 class InlineRuntime:
+    machines = 1
+
     def __init__(self, plan: Plan) -> None:
         self._experiment = plan.experiment
         self.service = ReplayService(MemoryStore(), plan.experiment.actors)
@@ -32,3 +34,6 @@ class InlineRuntime:
 
     def evaluator(self) -> Callable[[int], Future[Evaluation]]:
         return at_once(Evaluator(self._experiment, self.service).evaluate)
+
+    def misplaced(self) -> set[str]:
+        return set()
