@@ -12,7 +12,7 @@ from pixelfleet.common.config import Experiment
 from pixelfleet.common.policy import Policy
 from pixelfleet.common.schedule import Schedule
 from pixelfleet.replay_service.chunk import Chunk
-from pixelfleet.replay_service.episodes import Episode
+from pixelfleet.replay_service.episodes import Episode, checksum
 from pixelfleet.replay_service.service import ReplayService
 
 _START = Outcome(reward=0.0, discount=1.0, last=False, frames=0)
@@ -25,10 +25,21 @@ class _Lane:
         self.index, self.env = index, PixelEnvironment(experiment)
         self.rows: list[dict[str, Any]] = []
         self._seed, self._episode, self._step = experiment.seed, episode.index, 0
+        if episode.actions and not self._rebuild(episode):
+            self._episode, self._step = episode.index + 1, 0
+        self.rows.clear()
+
+    def _rebuild(self, episode: Episode) -> bool:
+        """Whether the recorded actions led to where the episode stood."""
+        total_reward = 0.0
         for action in episode.actions:
             self.observe()
             self.step(np.array(action, np.float32))
+            if self._episode != episode.index:
+                return False
+            total_reward += float(np.float32(self.rows[-1]["reward"]))
             self.rows.clear()
+        return (total_reward, checksum(self.env.observation[-1])) == (episode.total_reward, episode.image_checksum)
 
     def observe(self) -> np.ndarray:
         """Call once before each step; it starts an episode if one is due."""

@@ -24,5 +24,6 @@ def compare(found: np.ndarray, expected: np.ndarray, who: str) -> None:
         )
 
 
-def check(experiment: Experiment, expected: np.ndarray, who: str) -> None:
-    compare(picture(PixelEnvironment(experiment)), expected, who)
+def check(experiment: Experiment, expected: np.ndarray | None, who: str) -> None:
+    if expected is not None:
+        compare(picture(PixelEnvironment(experiment)), expected, who)

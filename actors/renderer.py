@@ -14,14 +14,16 @@ _LARGEST_SIZE = 4096
 class Renderer:
     """`backend` says afterwards which of the two draws."""
 
-    def __init__(self, physics: Any, size: int = 84, camera: int = 0, backend: str = "auto") -> None:
+    def __init__(self, physics: Any, size: int = 84, camera: int | str = 0, backend: str = "auto") -> None:
         if backend not in _BACKENDS:
             raise unknown("renderer", backend, _BACKENDS)
         if not 1 <= size <= _LARGEST_SIZE:
             raise UsageError(f"size must be from 1 to {_LARGEST_SIZE}, not {size}")
-        if not 0 <= camera < physics.model.ncam:
-            raise UsageError(f"camera {camera} is not there: the model has {physics.model.ncam}, counted from 0")
-        self._physics, self._size, self._camera = physics, size, camera
+        names = [physics.model.id2name(number, "camera") for number in range(physics.model.ncam)]
+        camera = names.index(camera) if camera in names else camera
+        if isinstance(camera, str) or not 0 <= camera < len(names):
+            raise UsageError(f"camera {camera!r} is not there: the model has {len(names)}, counted from 0: {names}")
+        self.physics, self._size, self.camera = physics, size, camera
         self._may_fall_back = backend == "auto"
         self._ray_caster: raycast.RayCaster | None = None
         if backend == "mujoco":
@@ -42,7 +44,7 @@ class Renderer:
                 return self._ray_caster.render()
             except raycast.UnsupportedSceneError as obstacle:
                 self._fall_back(str(obstacle))
-        return self._physics.render(self._size, self._size, camera_id=self._camera).copy()
+        return self.physics.render(self._size, self._size, camera_id=self.camera).copy()
 
     def _fall_back(self, obstacle: str) -> None:
         if not self._may_fall_back:
@@ -52,6 +54,6 @@ class Renderer:
 
     def _require_opengl(self) -> None:
         try:
-            self._physics.contexts  # noqa: B018 - reading it makes the contexts
+            self.physics.contexts  # noqa: B018 - reading it makes the contexts
         except RuntimeError as error:
             raise UsageError("MuJoCo's renderer needs OpenGL: install libosmesa6, and leave MUJOCO_GL unset") from error

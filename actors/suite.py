@@ -1,5 +1,6 @@
-"""The DeepMind Control suite, by names such as `cheetah_run`."""
+"""dm_control's suite and manipulation tasks, by names such as `cheetah_run` and `reach_site`."""
 
+import functools
 import logging
 from typing import Any
 
@@ -16,13 +17,32 @@ BENCHMARKING = tuple("_".join(pair) for pair in suite.BENCHMARKING)
 EPISODE_FRAMES = 1000
 
 
+@functools.cache
+def manipulation_tasks() -> tuple[str, ...]:
+    from dm_control import manipulation  # Slow to import, and seldom needed.
+
+    return tuple(name.removesuffix("_features") for name in manipulation.ALL if name.endswith("_features"))
+
+
 def check_task(task: str) -> None:
     if task.startswith("lqr"):
         raise UsageError("lqr tasks cannot be trained: they have no time limit and no action bounds")
-    if task not in TASKS:
-        raise unknown("task", task, TASKS)
+    if task not in TASKS and task not in manipulation_tasks():
+        raise unknown("task", task, TASKS + manipulation_tasks())
 
 
 def load(task: str) -> Any:
     check_task(task)
-    return suite.load(*_DOMAIN_AND_NAME[task], task_kwargs={"random": 0})
+    if task in TASKS:
+        return suite.load(*_DOMAIN_AND_NAME[task], task_kwargs={"random": 0})
+    from dm_control import manipulation
+
+    return manipulation.load(f"{task}_features", seed=0)
+
+
+def load_blind(task: str) -> Any:
+    """The agent sees images only, so the state that a suite task would compute at every frame is left out."""
+    env = load(task)
+    if task in TASKS:
+        env.task.get_observation = lambda physics: None
+    return env

@@ -15,10 +15,11 @@ from pydantic import (
     model_validator,
 )
 
-from pixelfleet.common import spelling, tasks
+from pixelfleet.common import spelling, tasks, user_code
 from pixelfleet.common.errors import UsageError, unknown
 
 Precision = Literal["float32", "bfloat16"]
+ENCODERS = ("drq", "compact", "nature", "impala", "dreamer")
 
 
 class _Settings(BaseModel):
@@ -41,7 +42,7 @@ class Experiment(_Settings):
     """The settings that decide a run's result. The defaults written here are DrQ's; presets change them."""
 
     task: str = "cartpole_swingup"
-    """A dm_control.suite task as domain_name."""
+    """A task of dm_control, such as cheetah_run or reach_site; gym:ID; or your factory as module:function."""
     preset: Literal["compact", "drq", "rad", "qtrim", "drqv2"] = "drq"
     """The method that gives the other settings their defaults: drq on a GPU, compact on a CPU."""
     seed: int = Field(default=1, ge=0, lt=2**63)
@@ -49,10 +50,12 @@ class Experiment(_Settings):
     frames: int = Field(default=100_000, ge=1)
     """The budget, in simulator steps."""
 
-    renderer: Literal["auto", "raycast", "mujoco"] = "auto"
-    """Who draws the images; auto is raycast wherever it can draw the scene."""
-    camera: int = Field(default=0, ge=0)
-    """The index of the model's camera."""
+    renderer: Literal["auto", "raycast", "mujoco", "own"] = "auto"
+    """Who draws the images; auto is the environment's own if it has any, else raycast wherever it can."""
+    camera: int | str = 0
+    """The number or name of the model's camera, or of the image in an observation that has several."""
+    max_episode_frames: int = Field(default=10_000, ge=1, le=1_000_000)
+    """An episode that has not ended by then is cut off, as by a time limit."""
     action_repeat: int = Field(default=2, ge=1, le=1000)
     """Frames per step."""
     image_size: int = Field(default=84, ge=8, le=384)
@@ -75,8 +78,9 @@ class Experiment(_Settings):
     replay_steps: int = Field(default=100_000, ge=1)
     """The replay window, rounded up to whole rounds."""
 
-    augment: Literal["shift", "translate", "crop", "none"] = "shift"
-    """The augmentation."""
+    augment: str = "shift"
+    """shift, translate, crop, none, cutout, color_cutout, grayscale, flip, rotate, intensity, random_convolution,
+    color_jitter, or your own as module:function. Join several with +."""
     margin: int = Field(default=4, ge=0, le=48)
     """How many pixels a view can move each way; by default the papers' share of the image."""
     target_views: int = Field(default=2, ge=1, le=16)
@@ -96,6 +100,8 @@ class Experiment(_Settings):
     """Soft trimming trims update n, counted from 1, if n modulo the period is this."""
     trimmed: Literal["plain", "drop"] = "plain"
     """Whether trimmed samples stay in the loss unaugmented, or leave it."""
+    trim_by: Literal["q", "random"] = "q"
+    """Ranking at random is a control for whether Q-values matter."""
 
     algorithm: Literal["sac", "ddpg"] = "sac"
     """Soft actor-critic, or DrQ-v2's DDPG with scheduled noise."""
@@ -105,6 +111,8 @@ class Experiment(_Settings):
     """Steps of reward in a target."""
     discount: float = Field(default=0.99, ge=0, le=1)
     """The discount per step."""
+    reward_scale: float = Field(default=1.0, gt=0)
+    """The learner multiplies rewards by this; compact fits it to an environment of your own."""
     learning_rate: float = Field(default=1e-3, gt=0)
     """Adam's rate for the encoder, critics and actor."""
     actor_period: int = Field(default=2, ge=1)
@@ -138,10 +146,12 @@ class Experiment(_Settings):
     noise_clip: float = Field(default=0.3, ge=0)
     """The bound on DDPG's noise in updates."""
 
+    encoder: str = "drq"
+    """drq, compact, nature, impala, dreamer, or your own as module:Class."""
     conv_strides: tuple[Literal[1, 2, 3], ...] = Field(default=(2, 1, 1, 1), min_length=1)
-    """The stride of each 3x3 convolution."""
+    """The stride of each 3x3 convolution of the drq and compact encoders."""
     conv_channels: int = Field(default=32, ge=1, le=1024)
-    """Channels of each convolution."""
+    """Channels of each convolution; the other encoders' widths follow in proportion."""
     conv_init: Literal["orthogonal", "delta"] = "orthogonal"
     """Orthogonal or delta-orthogonal first weights."""
     pixel_offset: float = 0.0
@@ -173,28 +183,28 @@ class Experiment(_Settings):
     eval_episodes: int = Field(default=10, ge=1, le=1000)
     """Episodes per evaluation."""
 
-    _spell_task = field_validator("task")(tasks.canonical)
+    @field_validator("task", "augment", "encoder", mode="before")
+    @classmethod
+    def _name_or_path(cls, value: Any, info: ValidationInfo) -> Any:
+        if not isinstance(value, str):
+            return user_code.path_of(value) if callable(value) else value
+        parts = [part.strip() if user_code.is_path(part) else spelling.name(part) for part in value.split("+")]
+        name = "+".join(parts)
+        if info.field_name == "encoder" and name not in ENCODERS and not user_code.is_path(name):
+            raise unknown("encoder", name, ENCODERS)
+        return tasks.canonical(name) if info.field_name == "task" else name
+
+    @field_validator("camera")
+    @classmethod
+    def _number_or_name(cls, value: int | str) -> int | str:
+        return int(value) if str(value).isdecimal() else value
 
     @property
     def envs(self) -> int:
         return self.actors * self.envs_per_actor
 
-    @property
-    def conv_sizes(self) -> list[int]:
-        """The side of each convolution's output."""
-        sides = [self.image_size]
-        for stride in self.conv_strides:
-            sides.append((sides[-1] - 3) // stride + 1)
-        return sides[1:]
-
-    @property
-    def encoded_size(self) -> int:
-        return self.conv_sizes[-1]
-
     @model_validator(mode="after")
     def _check_together(self) -> Self:
-        if self.encoded_size < 1:
-            raise ValueError(f"image_size {self.image_size} is too small for conv_strides {self.conv_strides}")
         if 2 * self.margin >= self.image_size:
             raise ValueError(f"margin {self.margin} must be under half of image_size {self.image_size}")
         if self.trim_low + self.trim_high >= 1:
@@ -243,6 +253,8 @@ def parse(model: type[Settings], values: Mapping[str, Any]) -> Settings:
     name = str(fault["loc"][0])
     if fault["type"] == "extra_forbidden":
         raise unknown("setting", name, [*Experiment.model_fields, *Placement.model_fields])
+    if isinstance(cause := fault.get("ctx", {}).get("error"), UsageError):
+        raise cause
     if fault["type"] == "literal_error" and isinstance(values[name], str):
         raise unknown(name, values[name], get_args(model.model_fields[name].annotation))
     shown = name if name == "redis_url" else f"{name} {values[name]!r}"

@@ -3,6 +3,16 @@
 import os
 from pathlib import Path
 
+from pixelfleet.common.errors import UsageError
+
+
+def write_output(path: Path, data: bytes) -> None:
+    """To a place that the user has named."""
+    try:
+        write_atomically(path, data)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
 
 def write_atomically(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -10,7 +10,7 @@ BLACK = -1
 
 def gather_stacks(images: Tensor, stacks: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """`out[n, y, x, 3 * s + c] = images[stacks[n, s], rows[n, y], columns[n, x], c]`, or 0 on a BLACK line."""
-    if images.device.type != "cpu":
+    if images.device.type != "cpu" or torch.compiler.is_exporting():
         return gather_by_indexing(images, stacks, rows, columns)
     # Torch's indexing goes byte by byte on a CPU, and would cost more than the whole update.
     out = torch.empty((len(stacks), rows.shape[1], columns.shape[1], 3 * stacks.shape[1]), dtype=torch.uint8)

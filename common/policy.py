@@ -2,16 +2,16 @@
 
 import hashlib
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 import safetensors.torch
 import torch
+from pydantic import BaseModel
 from torch import Tensor
 
 from pixelfleet.common import distributions
 from pixelfleet.common.config import Experiment
-from pixelfleet.common.errors import UsageError, require_format
+from pixelfleet.common.errors import UsageError
 from pixelfleet.common.hardware import DTYPES, torch_threads
 from pixelfleet.common.networks import Dense, PolicyNetwork
 from pixelfleet.common.views import Viewer
@@ -20,26 +20,45 @@ FORMAT = 1
 FILE_NAME = "policy.safetensors"
 
 
+class Interface(BaseModel):
+    """What an environment gives and takes."""
+
+    image_shape: tuple[int, ...]
+    action_low: list[float]
+    action_high: list[float]
+
+    @property
+    def action_size(self) -> int:
+        return len(self.action_low)
+
+    @property
+    def centre(self) -> np.ndarray:
+        return np.add(self.action_high, self.action_low) / 2
+
+    @property
+    def reach(self) -> np.ndarray:
+        return np.subtract(self.action_high, self.action_low) / 2
+
+
 class Policy:
     """Maps stacks of uint8 images, oldest first, to actions in [-1, 1]. Always on one CPU thread."""
 
     def __init__(self, experiment: Experiment, action_size: int) -> None:
         self.experiment, self.action_size = experiment, action_size
-        self._viewer = Viewer(experiment)
-        self.observation_shape = (experiment.stack, self._viewer.render_size, self._viewer.render_size, 3)
-        with torch.device("meta"):
-            self._network = PolicyNetwork(experiment, action_size, DTYPES[experiment.acting_precision])
-        for layer in self._network.modules():
+        self.viewer = Viewer(experiment)
+        self.observation_shape = (experiment.stack, self.viewer.render_size, self.viewer.render_size, 3)
+        self.network = PolicyNetwork(experiment, action_size, DTYPES[experiment.acting_precision]).eval()
+        for layer in self.network.modules():
             if isinstance(layer, Dense):
                 layer.to(layer.compute_dtype)
-        self._dtypes = {name: tensor.dtype for name, tensor in self._network.state_dict().items()}
+        self._dtypes = {name: tensor.dtype for name, tensor in self.network.state_dict().items()}
 
     def narrow(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Rounds weights as acting would at each call: the same actions, from about half the bytes in bfloat16."""
         return {name: tensor.to(self._dtypes[name]) for name, tensor in tensors.items()}
 
     def load(self, weights: bytes) -> None:
-        self._network.load_state_dict(self.narrow(safetensors.torch.load(weights)), assign=True)
+        self.network.load_state_dict(self.narrow(safetensors.torch.load(weights)), assign=True)
 
     def act(self, observation: np.ndarray) -> np.ndarray:
         """The mean action for one observation, or for each of a batch."""
@@ -59,14 +78,17 @@ class Policy:
     @torch.inference_mode()
     def _output(self, observations: np.ndarray) -> Tensor:
         with torch_threads(1):
-            images = torch.from_numpy(np.ascontiguousarray(observations)).flatten(0, 1)
-            stacks = torch.arange(len(images)).view(len(observations), -1)
-            return self._network(self._viewer.plain(images, stacks))
+            return self.output(torch.from_numpy(np.require(observations, requirements=["C", "W"])))
+
+    def output(self, observations: Tensor) -> Tensor:
+        images = observations.flatten(0, 1)
+        stacks = torch.arange(images.shape[0]).view(-1, self.experiment.stack)
+        return self.network(self.viewer.plain(images, stacks))
 
 
-def serialize(tensors: Mapping[str, Tensor], experiment: Experiment, action_size: int) -> bytes:
-    metadata = {"format": str(FORMAT), "experiment": experiment.model_dump_json(), "action_size": str(action_size)}
-    return safetensors.torch.save({name: tensor.cpu() for name, tensor in tensors.items()}, metadata)
+def serialize(tensors: Mapping[str, Tensor], **descriptions: BaseModel) -> bytes:
+    metadata = {"format": str(FORMAT)} | {name: model.model_dump_json() for name, model in descriptions.items()}
+    return safetensors.torch.save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, metadata)
 
 
 def digest(weights: bytes) -> str:
@@ -80,15 +102,3 @@ def digest_tensors(tensors: Mapping[str, Tensor], prefix: bytes = b"") -> str:
         sha.update(name.encode())
         sha.update(tensors[name].reshape(-1).view(torch.uint8).numpy().data)
     return sha.hexdigest()
-
-
-def load_policy(run_dir: str | Path) -> Policy:
-    path = Path(run_dir) / FILE_NAME
-    if not path.is_file():
-        raise UsageError(f"{run_dir} holds no {FILE_NAME}")
-    with safetensors.safe_open(path, "pt") as file:
-        metadata = file.metadata()
-    require_format(str(path), metadata.get("format"), FORMAT)
-    policy = Policy(Experiment.model_validate_json(metadata["experiment"]), int(metadata["action_size"]))
-    policy.load(path.read_bytes())
-    return policy

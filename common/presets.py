@@ -5,14 +5,15 @@ from typing import Any
 
 import torch
 
-from pixelfleet.common import hardware, tasks
+from pixelfleet.common import hardware, tasks, user_code, views
 from pixelfleet.common.config import Experiment, parse
-from pixelfleet.common.views import AUGMENTATIONS
 
 Values = dict[str, Any]
 
 # Neither the compact networks nor feeding a GPU keeps many threads busy.
 _MOST_THREADS_FOR_LIGHT_WORK = 4
+# The length of such a task's step is unknown; this looks about as far ahead as compact does on the suite.
+_OWN_TASKS_DISCOUNT = 0.98
 
 
 def _drq(task: str) -> Values:
@@ -82,7 +83,7 @@ def _compact(task: str) -> Values:
         "reward_weight": 30.0,
         "initial_temperature": 0.3,
         "target_entropy": -0.5,
-        "conv_strides": (2, 2, 1),
+        "encoder": "compact",
         "pixel_offset": 96.0,
         "pixel_scale": 64.0,
         "motion_gain": 2.0,
@@ -103,16 +104,19 @@ _PRESETS: dict[str, Callable[[str], Values]] = {
 def defaults(given: Mapping[str, Any]) -> Values:
     """The value of each setting that `given` leaves out. Some follow from what it names."""
     named = parse(Experiment, {name: given[name] for name in ("task", "preset") if name in given})
-    values = {"action_repeat": tasks.drq_action_repeat(named.task), "camera": tasks.default_camera(named.task)}
-    values |= _PRESETS[named.preset](named.task)
+    is_own = user_code.is_path(named.task)
+    values: Values = {"action_repeat": tasks.drq_action_repeat(named.task), "camera": tasks.default_camera(named.task)}
+    values |= _PRESETS[named.preset]("" if is_own else named.task)
 
     chosen = parse(Experiment, {**values, "margin": 0, **given})
-    augmentation = AUGMENTATIONS[chosen.augment]
-    size = values.setdefault("image_size", augmentation.paper_size)
+    move = views.move_of(chosen.augment)
+    size = values.setdefault("image_size", move.paper_size)
     size = chosen.image_size if "image_size" in given else size
-    following: Values = {"margin": augmentation.margin_at(size), "encoder_target_rate": chosen.target_rate}
+    following: Values = {"margin": move.margin_at(size), "encoder_target_rate": chosen.target_rate}
+    if chosen.encoder == "compact":
+        following["conv_strides"] = (2, 2, 1)
     if named.preset == "compact":
-        following["discount"] = 0.97 ** (chosen.action_repeat / 8)
+        following["discount"] = _OWN_TASKS_DISCOUNT if is_own else 0.97 ** (chosen.action_repeat / 8)
     return Experiment().model_dump() | following | values
 
 

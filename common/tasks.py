@@ -1,6 +1,8 @@
 """How the papers set up each DeepMind Control task."""
 
-from pixelfleet.common import spelling
+import re
+
+from pixelfleet.common import user_code
 
 _DRQ_ACTION_REPEAT = {
     "finger_spin": 2,
@@ -26,12 +28,21 @@ _DRQV2_EASY = {
 
 
 def canonical(task: str) -> str:
-    task = spelling.name(task)
-    return f"ball_in_{task}" if task == "cup_catch" else task  # As DrQ-v2 calls it.
+    if user_code.is_path(task):
+        return task
+    if task == "cup_catch":  # DrQ-v2's name
+        return "ball_in_cup_catch"
+    # dm_control has each manipulation task under two names.
+    return task.replace("_cmu_", "_CMU_").removesuffix("_vision").removesuffix("_features")
+
+
+def folder_name(task: str) -> str:
+    return re.sub(r"[^\w.-]", "-", task)
 
 
 def drq_action_repeat(task: str) -> int:
-    return _DRQ_ACTION_REPEAT.get(task, 2)
+    # A user's environment has chosen the length of its steps.
+    return 1 if user_code.is_path(task) else _DRQ_ACTION_REPEAT.get(task, 2)
 
 
 def drqv2_noise_steps(task: str) -> int:
@@ -42,4 +53,4 @@ def drqv2_noise_steps(task: str) -> int:
 
 def default_camera(task: str) -> int:
     # Quadruped's camera 0 is a distant overview.
-    return 2 if task.startswith("quadruped_") else 0
+    return 2 if task.startswith("quadruped_") and not user_code.is_path(task) else 0

@@ -8,18 +8,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pixelfleet.common import seeding
+from pixelfleet.common import seeding, user_code
 from pixelfleet.common.config import Experiment
 from pixelfleet.common.hardware import DTYPES
 from pixelfleet.common.networks import PolicyNetwork, mlp, projection
+from pixelfleet.learner.draws import seeded_torch
 
 _REWARD_HIDDEN = 64
 
 
 class Critic(nn.Module):
-    def __init__(self, experiment: Experiment, action_size: int, dtype: torch.dtype) -> None:
+    def __init__(self, experiment: Experiment, encoded: int, action_size: int, dtype: torch.dtype) -> None:
         super().__init__()
-        self.projection = projection(experiment, dtype)
+        self.projection = projection(encoded, experiment, dtype)
         self.twins = nn.ModuleList(mlp(experiment.features + action_size, 1, experiment, dtype) for _ in range(2))
 
     def forward(self, encoded: Tensor, action: Tensor) -> Tensor:
@@ -37,12 +38,15 @@ class Agent(nn.Module):
     def __init__(self, experiment: Experiment, action_size: int, device: torch.device) -> None:
         super().__init__()
         dtype = DTYPES[experiment.precision]
-        self.policy = PolicyNetwork(experiment, action_size, dtype)
-        self.critic = Critic(experiment, action_size, dtype)
+        with seeded_torch(seeding.derive(experiment.seed, "own weights"), torch.device("cpu")):
+            self.policy = PolicyNetwork(experiment, action_size, dtype)
+        self.critic = Critic(experiment, self.policy.encoder.outputs, action_size, dtype)
         narrow = experiment.model_copy(update={"hidden": _REWARD_HIDDEN})
         inputs = experiment.features + action_size
         self.reward_model = mlp(inputs, 1, narrow, torch.float32) if experiment.reward_weight else nn.Sequential()
-        _initialize(self, experiment)
+        # A user's encoder keeps the weights that it came with.
+        encoders = [] if user_code.is_path(experiment.encoder) else [self.policy.encoder]
+        _initialize(nn.ModuleList([*encoders, self.policy.actor, self.critic, self.reward_model]), experiment)
         self.target_critic = copy.deepcopy(self.critic).requires_grad_(False)
         own_convolutions = experiment.target_convolutions == "own"
         self.target_encoder = copy.deepcopy(self.policy.encoder).requires_grad_(False) if own_convolutions else None
@@ -55,7 +59,7 @@ class Agent(nn.Module):
             rate = experiment.temperature_learning_rate
             actor_groups.append({"params": [self.log_temperature], "lr": rate, "betas": betas})
         with_critic = nn.ModuleList([self.policy.encoder, self.critic, self.reward_model])
-        critic_groups = [{"params": with_critic.parameters()}]
+        critic_groups = [{"params": [weight for weight in with_critic.parameters() if weight.requires_grad]}]
         self.actor_optimizer = _adam(actor_groups, experiment.learning_rate, device)
         self.critic_optimizer = _adam(critic_groups, experiment.learning_rate, device)
 
@@ -63,7 +67,7 @@ class Agent(nn.Module):
             (self.target_critic.twins, self.critic.twins, experiment.target_rate),
             (self.target_critic.projection, self.critic.projection, experiment.encoder_target_rate),
         ]
-        if self.target_encoder is not None:
+        if self.target_encoder is not None and [*self.target_encoder.parameters()]:
             followers.append((self.target_encoder, self.policy.encoder, experiment.encoder_target_rate))
         self._followers: list[tuple[list[Tensor], list[Tensor], float]] = [
             ([*slow.parameters()], [*fast.parameters()], rate) for slow, fast, rate in followers
@@ -97,7 +101,8 @@ def _initialize(networks: nn.Module, experiment: Experiment) -> None:
         for parameter in layer.parameters():
             parameter.zero_()
         is_conv = isinstance(layer, nn.Conv2d)
-        weight = layer.weight[:, :, 1, 1] if is_conv and experiment.conv_init == "delta" else layer.weight
+        middle = layer.weight.shape[-1] // 2
+        weight = layer.weight[:, :, middle, middle] if is_conv and experiment.conv_init == "delta" else layer.weight
         weight.copy_(nn.init.orthogonal_(torch.empty(weight.shape), math.sqrt(2) if is_conv else 1, generator))
 
 

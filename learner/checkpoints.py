@@ -43,6 +43,8 @@ class Progress(BaseModel):
     owed_evaluations: dict[int, Moment] = {0: Moment(0, 0, 0.0)}
     """Each policy version that is still to be scored, and when it was made."""
     physics_errors: int = 0
+    abandoned_episodes: int = 0
+    """Those that could not be rebuilt after a crash."""
     metric_rows: int = 0
     eval_frames: int | None = None
     eval_returns: list[float] = []
@@ -63,7 +65,7 @@ class Checkpoints:
         return sorted(int(path.stem) for path in self._folder.glob(f"{'[0-9]' * 9}.safetensors"))
 
     def save(self, checkpoint: Checkpoint) -> None:
-        tensors = {name: tensor.cpu() for name, tensor in checkpoint.agent.items()}
+        tensors = {name: tensor.cpu().contiguous() for name, tensor in checkpoint.agent.items()}
         for version, weights in checkpoint.policies.items():
             tensors[f"{_POLICY}{version}"] = torch.tensor(np.frombuffer(weights, np.uint8))
         progress = checkpoint.progress.model_dump_json()

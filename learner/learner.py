@@ -14,7 +14,7 @@ from pixelfleet.common.config import Experiment
 from pixelfleet.common.errors import RunError
 from pixelfleet.common.schedule import Schedule
 from pixelfleet.learner.agent import Agent
-from pixelfleet.learner.draws import Draws, draw
+from pixelfleet.learner.draws import Draws, draw, seeded_torch
 from pixelfleet.learner.graphs import GraphedUpdate
 from pixelfleet.learner.ring import Batch, Ring, RingSize, stage
 from pixelfleet.learner.update import Phase, Update
@@ -60,11 +60,12 @@ class Learner:
         random = seeding.generator(self._experiment.seed, "update", when=round_)
         noise_scale = self._schedule.noise_scale(self._schedule.steps_before(round_ + 1))
         reported: defaultdict[str, list[Tensor]] = defaultdict(list)
-        for first in range(0, len(updates), _UPDATES_PER_DRAW):
-            block = updates[first : first + _UPDATES_PER_DRAW]
-            for update, inputs in zip(block, self._inputs(len(block), noise_scale, random), strict=True):
-                for name, value in self.update(Phase.of(self._experiment, update), *inputs).items():
-                    reported[name].append(value)
+        with seeded_torch(seeding.derive(self._experiment.seed, "torch", when=round_), self._device):
+            for first in range(0, len(updates), _UPDATES_PER_DRAW):
+                block = updates[first : first + _UPDATES_PER_DRAW]
+                for update, inputs in zip(block, self._inputs(len(block), noise_scale, random), strict=True):
+                    for name, value in self.update(Phase.of(self._experiment, update), *inputs).items():
+                        reported[name].append(value)
         report = {name: torch.hstack(values).cpu().numpy() for name, values in reported.items()}
         # The last update's gradients can overflow although its loss did not.
         weights = torch.nn.utils.get_total_norm(self.agent.parameters()).detach().cpu().numpy()
@@ -76,10 +77,10 @@ class Learner:
     def weights(self) -> bytes:
         """The policy as actors need it."""
         tensors = self._acting_policy.narrow(self.agent.policy.state_dict())
-        return policy.serialize(tensors, self._experiment, self._action_size)
+        return policy.serialize(tensors)
 
-    def exact_weights(self) -> bytes:
-        return policy.serialize(self.agent.policy.state_dict(), self._experiment, self._action_size)
+    def exact_weights(self, interface: policy.Interface) -> bytes:
+        return policy.serialize(self.agent.policy.state_dict(), experiment=self._experiment, interface=interface)
 
     def _inputs(
         self, updates: int, noise_scale: float, random: np.random.Generator

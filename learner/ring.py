@@ -34,8 +34,8 @@ class RingSize(NamedTuple):
     def of(cls, experiment: Experiment, episode_steps: int) -> "RingSize":
         """Room for the window, or for the whole run if that is shorter."""
         schedule = Schedule(experiment)
-        # An episode's last step may repeat its action fewer times, so count one step extra for each.
-        run_steps = experiment.frames / experiment.action_repeat * (1 + 1 / max(1, episode_steps - 1))
+        # An episode's last step may be a single frame.
+        run_steps = experiment.frames * episode_steps / ((episode_steps - 1) * experiment.action_repeat + 1)
         rounds = min(schedule.held_rounds, math.ceil(run_steps / schedule.steps_per_round) + 1)
         ticks = rounds * experiment.chunk_steps
         side = Viewer(experiment).render_size

@@ -4,7 +4,6 @@ import math
 from fractions import Fraction
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from pixelfleet.common.config import Experiment
@@ -30,7 +29,3 @@ def find_middle(scores: Tensor, low: float, high: float) -> Middle:
     ranked, order = scores.sort(stable=True)
     kept = slice(below, len(scores) - above)
     return Middle(order[kept], ranked[kept][0], ranked[kept][-1])
-
-
-def plain_outside(middle: Tensor, offsets: Tensor, plain_offset: int) -> Tensor:
-    return torch.full_like(offsets, plain_offset).index_copy_(0, middle, offsets[middle])

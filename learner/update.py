@@ -10,6 +10,7 @@ from pixelfleet.common.config import Experiment
 from pixelfleet.common.views import Viewer
 from pixelfleet.learner import losses, trimming
 from pixelfleet.learner.agent import Agent
+from pixelfleet.learner.augmentations import Effects
 from pixelfleet.learner.draws import Draws
 from pixelfleet.learner.ring import Batch
 
@@ -35,18 +36,23 @@ class Phase(NamedTuple):
 class Update:
     def __init__(self, experiment: Experiment, agent: Agent) -> None:
         self._experiment, self.agent = experiment, agent
-        self._viewer = Viewer(experiment)
+        self._viewer, self._effects = Viewer(experiment), Effects(experiment)
         self._encoder, self._actor = agent.policy.encoder, agent.policy.actor
 
     def __call__(self, phase: Phase, images: Tensor, batch: Batch, draws: Draws) -> Report:
         experiment, agent = self._experiment, self.agent
         report: Report = {}
+        augmented = None
+        if experiment.reward_scale != 1:
+            batch = batch._replace(reward=experiment.reward_scale * batch.reward)
         if phase.trims:
-            batch, draws, report = self._trim(images, batch, draws)
+            middle, report = self._rank(images, batch)
+            batch, draws, augmented = self._trim(middle, batch, draws)
         samples = len(batch.stack)
 
-        target = self._target(images, batch, draws)
-        pixels = self._pixels(images, batch.stack, draws.offsets)
+        next_pixels = self._pixels(images, batch.next_stack, draws.next_offsets, draws.next_numbers, augmented)
+        target = self._target(next_pixels, batch, draws.next_noise)
+        pixels = self._pixels(images, batch.stack, draws.offsets, draws.numbers, augmented)
         encoded = self._encoder(pixels)
         # A trimming update has reported the Q-values of its whole batch already.
         report = self._move_critic(encoded, batch, target) | report
@@ -60,10 +66,14 @@ class Update:
             agent.move_target()
         return report
 
-    def _pixels(self, images: Tensor, stack: Tensor, offsets: Tensor) -> Tensor:
+    def _pixels(
+        self, images: Tensor, stack: Tensor, offsets: Tensor, numbers: Tensor, augmented: Tensor | None
+    ) -> Tensor:
         """All views in one batch: the first of every sample, then the second."""
-        views = self._viewer.views(images, stack.repeat(offsets.shape[1], 1), _by_view(offsets))
-        return self._encoder.prepare(views)
+        count = offsets.shape[1]
+        views = self._viewer.views(images, stack.repeat(count, 1), _by_view(offsets))
+        augmented = None if augmented is None else augmented.repeat(count)
+        return self._encoder.prepare(self._effects(views, _by_view(numbers), augmented))
 
     def _act(self, encoded: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Actions and their log-probabilities, which DDPG takes as zero."""
@@ -76,27 +86,33 @@ class Update:
         return -self.agent.log_temperature.detach().exp() * log_prob
 
     @torch.no_grad()
-    def _trim(self, images: Tensor, batch: Batch, draws: Draws) -> tuple[Batch, Draws, Report]:
-        experiment = self._experiment
+    def _rank(self, images: Tensor, batch: Batch) -> tuple[Tensor, Report]:
+        """Gives the middle samples."""
+        shares = self._experiment.trim_low, self._experiment.trim_high
+        if self._experiment.trim_by == "random":
+            # A batch's samples are drawn independently, so their order is a random one.
+            return trimming.find_middle(torch.arange(len(batch.stack), device=images.device), *shares).samples, {}
         plain = self._encoder.prepare(self._viewer.plain(images, batch.stack))
         q = self.agent.critic(self._encoder(plain), batch.action)
-        middle, low, high = trimming.find_middle(q.amin(0), experiment.trim_low, experiment.trim_high)
-        if experiment.trimmed == "drop":
-            batch = Batch(*(column[middle] for column in batch))
-            draws = Draws(*(column[middle] for column in draws))
-        else:
-            draws = draws._replace(
-                offsets=trimming.plain_outside(middle, draws.offsets, self._viewer.margin),
-                next_offsets=trimming.plain_outside(middle, draws.next_offsets, self._viewer.margin),
-            )
-        return batch, draws, {"q": q, "trim_low": low, "trim_high": high}
+        middle, low, high = trimming.find_middle(q.amin(0), *shares)
+        return middle, {"q": q, "trim_low": low, "trim_high": high}
+
+    def _trim(self, middle: Tensor, batch: Batch, draws: Draws) -> tuple[Batch, Draws, Tensor | None]:
+        """With whether each sample is still augmented, unless all are."""
+        if self._experiment.trimmed == "drop":
+            return Batch(*(column[middle] for column in batch)), Draws(*(column[middle] for column in draws)), None
+        augmented = torch.zeros_like(batch.reward, dtype=torch.bool).index_fill_(0, middle, True)
+        offsets, next_offsets = (
+            torch.where(augmented[:, None, None], drawn, self._viewer.margin)
+            for drawn in (draws.offsets, draws.next_offsets)
+        )
+        return batch, draws._replace(offsets=offsets, next_offsets=next_offsets), augmented
 
     @torch.no_grad()
-    def _target(self, images: Tensor, batch: Batch, draws: Draws) -> Tensor:
+    def _target(self, pixels: Tensor, batch: Batch, noise: Tensor) -> Tensor:
         agent = self.agent
-        pixels = self._pixels(images, batch.next_stack, draws.next_offsets)
         encoded = self._encoder(pixels)
-        action, log_prob = self._act(encoded, _by_view(draws.next_noise))
+        action, log_prob = self._act(encoded, _by_view(noise))
         if agent.target_encoder is not None:
             encoded = agent.target_encoder(pixels)
         shape = (self._experiment.target_views, len(batch.stack))

@@ -4,18 +4,22 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pixelfleet.actors.gym_env import make_env
     from pixelfleet.actors.renderer import Renderer
     from pixelfleet.common.errors import RunError, UsageError
-    from pixelfleet.common.policy import load_policy
+    from pixelfleet.common.saved_policy import load_policy
     from pixelfleet.launch import train
+    from pixelfleet.replay_service.dataset import load_episodes
 
-__all__ = ["Renderer", "RunError", "UsageError", "load_policy", "train"]
+__all__ = ["Renderer", "RunError", "UsageError", "load_episodes", "load_policy", "make_env", "train"]
 
 _HOMES = {
     "Renderer": "actors.renderer",
     "RunError": "common.errors",
     "UsageError": "common.errors",
-    "load_policy": "common.policy",
+    "load_episodes": "replay_service.dataset",
+    "load_policy": "common.saved_policy",
+    "make_env": "actors.gym_env",
     "train": "launch",
 }
 

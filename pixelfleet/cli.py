@@ -3,7 +3,6 @@
 import argparse
 import importlib
 import os
-import statistics
 import sys
 import time
 from collections.abc import Container, Sequence
@@ -67,8 +66,15 @@ def _train(settings: dict[str, Any]) -> int:
 def _evaluate(settings: dict[str, Any]) -> int:
     from pixelfleet.evaluation import evaluate
 
-    returns = evaluate(**settings)
-    print(f"Mean return {statistics.fmean(returns):.1f}; by episode: {' '.join(f'{total:.0f}' for total in returns)}")
+    for line in evaluate(**settings):
+        print(line, flush=True)
+    return 0
+
+
+def _export(settings: dict[str, Any]) -> int:
+    from pixelfleet.export import export
+
+    print(export(**settings))
     return 0
 
 
@@ -121,22 +127,24 @@ def _add_benchmarks(bench: _Parser) -> None:
 
     render = add("render", "the ray caster beside physics.render: speed and likeness")
     actor = add("actor", "a whole actor step beside a stock environment and policy")
+    env = add("env", "a step of make_env beside dm_control with its own renderer")
     replay = add("replay", "from Redis into the ring, beside stacks stored whole")
     learner = add("learner", "an update, sampling included, beside the usual DrQ or DrQ-v2")
+    variants = add("variants", "an update with each augmentation, encoder and kind of trimming")
     system = add("system", "a short run on Ray and Redis, beside the same run inline")
     scale = add("scale", "stand-in actors and a stand-in GPU against a real Redis")
-    for parser in (render, actor, replay):
+    for parser in (render, actor, env, replay):
         parser.add_argument("--tasks", nargs="+", metavar="TASK", help="Tasks to measure in place of the usual ones.")
-    for parser in (actor, replay, learner, scale):
+    for parser in (actor, env, replay, learner, variants, scale):
         parser.add_argument("--seconds", type=_count, metavar="N", help="About how long each figure is timed for.")
     render.add_argument("--size", type=_count, metavar="N", help="The images' side; 84 by default.")
     render.add_argument("--runs", nargs="+", metavar="DIR", help="Take the states from these runs' policies.")
     render.add_argument("--images", type=_count, metavar="N", help="Images per task.")
     scale.add_argument("--fleets", type=_count, nargs="+", metavar="N", help="Numbers of actors to try.")
     scale.add_argument("--straggle", type=_count, metavar="N", help="Make one chunk in 20 take N times as long.")
-    for parser in (actor, replay, learner, system, scale):
+    for parser in (actor, env, replay, learner, variants, system, scale):
         parser.add_fields("settings, as for train", Experiment)
-    for parser in (learner, system):
+    for parser in (learner, variants, system):
         parser.add_fields("placement", Placement, only={"device"})
 
 
@@ -153,7 +161,28 @@ def _parser() -> _Parser:
     evaluate = commands.add_parser("evaluate", help="score a run's policy", usage="%(prog)s DIR [--FLAG VALUE ...]")
     evaluate.set_defaults(run=_evaluate)
     evaluate.add_argument("run_dir", metavar="DIR", help="The run folder.")
-    evaluate.add_fields("settings, by default the run's", Experiment, only={"renderer", "seed", "eval_episodes"})
+    evaluate.add_argument(
+        "--perturb",
+        nargs="+",
+        action="extend",
+        choices=("colors", "camera", "light"),
+        help="Also score it on scenes changed so.",
+    )
+    evaluate.add_argument(
+        "--video",
+        nargs="?",
+        const="",
+        metavar="FILE.gif",
+        help="Film the first episode; by default DIR/evaluation.gif.",
+    )
+    evaluate.add_fields(
+        "settings, by default the run's", Experiment, only={"renderer", "camera", "seed", "eval_episodes"}
+    )
+
+    export = commands.add_parser("export", help="write a run's policy as ONNX")
+    export.set_defaults(run=_export)
+    export.add_argument("run_dir", metavar="DIR", help="The run folder.")
+    export.add_argument("--out", metavar="FILE.onnx", help="By default DIR/policy.onnx.")
 
     status = commands.add_parser("status", help="show a run's progress and its bottleneck")
     status.set_defaults(run=_status)

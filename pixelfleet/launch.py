@@ -111,6 +111,8 @@ class _Launch:
             f"Runtime {plan.placement.runtime}, actors {experiment.actors}, renderer {experiment.renderer}; "
             f"learner on {plan.device} in {experiment.precision}, threads {experiment.threads}"
         )
+        if plan.task.reference is None:
+            logger.warning(f"{experiment.task} does not repeat an episode from its seed, so this run is not bit-exact.")
         if self._checkpoint:
             logger.info(f"Resuming from the checkpoint at {frames:,} frames.")
         record = {
@@ -120,7 +122,7 @@ class _Launch:
             "runtime": plan.placement.runtime,
             **hardware.describe(plan.device),
         }
-        self._folder.open(experiment, plan.reference, record)
+        self._folder.open(experiment, plan.task.reference, record)
         mirror = self._monitors.enter_context(open_mirror(plan))
         view = self._monitors.enter_context(open_progress(experiment.frames, frames))
         return Recorder(plan, view, mirror)

@@ -8,14 +8,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
-from pixelfleet.actors import reference, suite
-from pixelfleet.actors.environment import PixelEnvironment
-from pixelfleet.common import hardware, presets
+from pixelfleet.actors import checking, reference
+from pixelfleet.common import hardware, presets, tasks, user_code
 from pixelfleet.common.config import Experiment, Placement, parse
+from pixelfleet.common.encoders import make_encoder
 from pixelfleet.common.errors import UsageError
+from pixelfleet.learner.augmentations import Effects
 from pixelfleet.replay_service import redis_server
 from pixelfleet.run_folder import RunFolder, read_settings
 
@@ -27,9 +27,7 @@ class Plan(NamedTuple):
     placement: Placement
     folder: RunFolder
     device: torch.device
-    action_size: int
-    episode_steps: int
-    reference: np.ndarray
+    task: checking.Findings
     joins_cluster: bool = False
 
 
@@ -47,17 +45,19 @@ def make_plan(named: Mapping[str, Any], config_file: str | Path | None = None) -
     run_dir = placement.run_dir and placement.run_dir.expanduser()
     saved = RunFolder(run_dir).saved_settings() if run_dir else None
     experiment = presets.expand_for(device, given) if saved is None else _resumed_experiment(saved, given)
-    suite.check_task(experiment.task)
-    env = PixelEnvironment(experiment)
-    experiment = experiment.model_copy(update={"renderer": env.renderer.backend})
+    Effects(experiment).check()
+    make_encoder(experiment, torch.float32)
+    task = checking.examine(experiment)
+    found: dict[str, Any] = {"renderer": task.renderer}
+    if saved is None and experiment.preset == "compact" and "reward_scale" not in given:
+        found["reward_scale"] = task.reward_scale
+    experiment = experiment.model_copy(update=found)
     placement = placement.model_copy(update={"runtime": _runtime(placement)})
     folder = RunFolder(run_dir or _new_run_dir(experiment))
-    picture, saved_picture = reference.picture(env), folder.saved_reference()
-    if saved_picture is not None:
-        reference.compare(picture, saved_picture, "this machine")
-        picture = saved_picture
-    joins = placement.runtime == "ray" and names_cluster(placement)
-    return Plan(experiment, placement, folder, device, env.action_size, env.episode_steps, picture, joins)
+    if task.reference is not None and (saved_picture := folder.saved_reference()) is not None:
+        reference.compare(task.reference, saved_picture, "this machine")
+        task = task._replace(reference=saved_picture)
+    return Plan(experiment, placement, folder, device, task, placement.runtime == "ray" and names_cluster(placement))
 
 
 def names_cluster(placement: Placement) -> bool:
@@ -75,8 +75,11 @@ def _read_config(path: Path, named: Mapping[str, Any]) -> dict[str, Any]:
     resolved, followed = presets.expand(experiment).model_dump(), presets.defaults(experiment)
     chosen = {name: value for name, value in values.items() if resolved.get(name, value) != followed.get(name)}
     kept = ["task", "preset", "precision", "acting_precision", "threads"]
-    if "task" in named and chosen.get("renderer") == "raycast":
-        del chosen["renderer"]
+    if "task" in named:
+        if chosen.get("renderer") != "mujoco":
+            chosen.pop("renderer", None)
+        if user_code.is_path(resolved["task"]):
+            chosen.pop("reward_scale", None)
     return {name: values[name] for name in kept if name in values} | chosen
 
 
@@ -106,4 +109,7 @@ def _runtime(placement: Placement) -> str:
 def _new_run_dir(experiment: Experiment) -> Path:
     started = time.strftime("%Y%m%d-%H%M%S")
     # The process number keeps runs that start in the same second apart.
-    return Path("runs", f"{experiment.task}-{experiment.preset}-seed{experiment.seed}-{started}-{os.getpid()}")
+    return Path(
+        "runs",
+        f"{tasks.folder_name(experiment.task)}-{experiment.preset}-seed{experiment.seed}-{started}-{os.getpid()}",
+    )

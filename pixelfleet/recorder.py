@@ -25,6 +25,9 @@ class Recorder:
     def __init__(self, plan: Plan, view: ProgressView, mirror: Callable[[Row], None]) -> None:
         self._folder, self._schedule, self._mirror = plan.folder, Schedule(plan.experiment), mirror
         self.view, self.interval = view, Interval(self._schedule)
+        has_fixed_sums = plan.device.type == "cpu" or plan.experiment.cuda_kernels == "deterministic"
+        was_exact = plan.folder.summary().get("bit_exact", True)
+        self._repeatable = was_exact and has_fixed_sums and plan.task.reference is not None
         self._usage = Usage(plan.device, plan.experiment.threads)
         self._recent: deque[Mapping[str, Any]] = deque(maxlen=_RECENT_INTERVALS)
         self._summarized = -math.inf
@@ -68,7 +71,10 @@ class Recorder:
         self._folder.metrics.flush()
         self._update_summary(
             progress,
-            **progress.model_dump(include={"frames", "updates", "warm_up_seconds", "physics_errors"}),
+            **progress.model_dump(
+                include={"frames", "updates", "warm_up_seconds", "physics_errors", "abandoned_episodes"}
+            ),
+            bit_exact=self._repeatable and not progress.abandoned_episodes,
             wall_seconds=progress.seconds,
             **more,
         )

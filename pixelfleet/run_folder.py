@@ -51,9 +51,8 @@ class RunFolder:
     @property
     def key(self) -> str:
         """Names the run in Redis, where a copy of the folder is another run, even at the same path elsewhere."""
-        return hashlib.sha256(os.fsencode(f"{self.id}:{self.path.stat().st_ino}:{self.path.resolve()}")).hexdigest()[
-            :16
-        ]
+        identity = f"{self.id}:{self.path.stat().st_ino}:{self.path.resolve()}"
+        return hashlib.sha256(os.fsencode(identity)).hexdigest()[:16]
 
     @property
     def resume_command(self) -> str:
@@ -108,12 +107,13 @@ class RunFolder:
     def saved_reference(self) -> np.ndarray | None:
         return np.asarray(Image.open(self._reference)) if self._reference.is_file() else None
 
-    def open(self, experiment: Experiment, reference: np.ndarray, launch: dict[str, Any]) -> None:
+    def open(self, experiment: Experiment, reference: np.ndarray | None, launch: dict[str, Any]) -> None:
         """Notes that a run starts or goes on here."""
         write_atomically(self._config, tomli_w.dumps({"format": FORMAT, **experiment.model_dump()}).encode())
-        picture = io.BytesIO()
-        Image.fromarray(reference).save(picture, "PNG")
-        write_atomically(self._reference, picture.getvalue())
+        if reference is not None:
+            picture = io.BytesIO()
+            Image.fromarray(reference).save(picture, "PNG")
+            write_atomically(self._reference, picture.getvalue())
         summary: dict[str, Any] = {"frames": 0, "updates": 0, "eval_return": None, "launches": []} | self.summary()
         known = {"id": self.id, "renderer": experiment.renderer, "launches": [*summary["launches"], launch]}
         self.update_summary(**summary | known | {"status": "running"})

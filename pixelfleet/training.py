@@ -69,7 +69,9 @@ class Training:
         self._evaluator = Member(EVALUATOR, "policy version", runtime.evaluator, patience)
         self._crew: list[Member] = [*self._actors, self._evaluator]
 
-        self._learner = self._make_learner(experiment, plan.action_size, plan.episode_steps, plan.device)
+        self._learner = self._make_learner(
+            experiment, plan.task.interface.action_size, plan.task.episode_steps, plan.device
+        )
         if checkpoint:
             self._learner.agent.restore(checkpoint.agent)
         self._policies = dict(checkpoint.policies) if checkpoint else {0: self._learner.weights()}
@@ -94,6 +96,7 @@ class Training:
             worked = [actor.wait_for(round_) for actor in self._actors]
         with recorder.interval.timing(RECEIVING):
             rows = self._service.take_round(round_)
+            abandoned = episodes.count_abandoned(progress.episodes, rows)
             self._learner.ring.add(rows)
         if progress.updates == 0:
             progress.warm_up_seconds = self._now().seconds
@@ -105,6 +108,7 @@ class Training:
         progress.round += 1
         progress.frames += int(rows.frames.sum())
         progress.updates += len(report.get("critic_loss", ()))
+        progress.abandoned_episodes += abandoned
         progress.physics_errors += int(rows.physics_error.sum())
         with recorder.interval.timing(PUBLISHING):
             self._policies[progress.round] = self._learner.weights()
@@ -164,7 +168,7 @@ class Training:
         self._recorder.end_interval(self._progress, now)
         with self._recorder.interval.timing(SAVING):
             checkpoint = Checkpoint(self._progress, learner.agent.tensors(), self._policies)
-            self._recorder.save(checkpoint, learner.exact_weights())
+            self._recorder.save(checkpoint, learner.exact_weights(self._plan.task.interface))
         self._saved = time.monotonic()
 
     @property

@@ -48,30 +48,30 @@ def test_a_step_repeats_its_action_and_a_time_limit_is_no_termination():
 def test_stack_starts_as_the_first_image_and_ends_with_the_newest():
     env = PixelEnvironment(tiny(action_repeat=20, image_size=48))
     env.reset(0)
-    seen = [env.renderer.render()] * 3
+    seen = [env.simulator.image()] * 3
     for _ in range(4):
         np.testing.assert_array_equal(env.observation, seen[-3:])
         env.step(np.ones(1))
-        seen.append(env.renderer.render())
+        seen.append(env.simulator.image())
     assert len({image.tobytes() for image in seen}) == 5
 
 
 def test_actions_reach_quadrupeds_uneven_bounds():
     env = PixelEnvironment(tiny(task="quadruped_walk"))
     env.reset(0)
-    bounds = env._env.action_spec()
+    bounds = env.simulator.env.action_spec()
     assert len(set(bounds.maximum)) > 1
 
     for action, bound in ((-1, bounds.minimum), (1, bounds.maximum)):
         env.step(np.full(env.action_size, action))
-        np.testing.assert_allclose(env.physics.data.ctrl, bound)
+        np.testing.assert_allclose(env.simulator.env.physics.data.ctrl, bound)
 
 
 def test_mujoco_renderer_gives_the_stock_picture():
     env = PixelEnvironment(tiny(task="cheetah_run", renderer="mujoco", camera=1))
     env.reset(0)
 
-    np.testing.assert_array_equal(env.observation[-1], env.physics.render(20, 20, camera_id=1))
+    np.testing.assert_array_equal(env.observation[-1], env.simulator.env.physics.render(20, 20, camera_id=1))
 
 
 @pytest.mark.parametrize("task", suite.TASKS)
@@ -81,12 +81,12 @@ def test_every_task_steps_and_an_episode_depends_on_its_seed_alone(task):
     def play(seed):
         env.reset(seed)
         outcomes = [env.step(np.full(env.action_size, action)) for action in (0.5, -0.5)]
-        return outcomes, env.observation.tobytes(), env.physics.get_state().tolist()
+        return outcomes, env.observation.tobytes(), env.simulator.env.physics.get_state().tolist()
 
     first, other, again = play(1), play(2), play(1)
     assert first == again != other
     assert env.observation.std() > 5
-    assert env._env._step_limit == pytest.approx(suite.EPISODE_FRAMES)
+    assert env.simulator.env._step_limit == pytest.approx(suite.EPISODE_FRAMES)
 
 
 @pytest.mark.parametrize("preset", ["drq", "drqv2"])

@@ -74,7 +74,7 @@ def test_acting_sees_the_centred_view(name):
     experiment = tiny(augment=name, margin=3)
     network, (images, batch, _) = trained_looking_agent(experiment).policy, update_inputs(experiment)
     policy, observation = Policy(experiment, ACTIONS), images[batch.stack[0]].numpy()
-    policy.load(serialize(network.state_dict(), experiment, ACTIONS))
+    policy.load(serialize(network.state_dict()))
 
     view = torch.tensor(augment(experiment, observation, 3, 3)).permute(1, 2, 0)[None]
     np.testing.assert_allclose(policy.act(observation), network(view)[0, :ACTIONS].tanh().detach(), atol=1e-6)

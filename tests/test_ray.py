@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 from urllib.parse import urlparse
 
 import numpy as np
@@ -49,13 +48,9 @@ def test_ratio_and_lag_are_exact_and_the_bits_are_inlines(actors, lag, ratio, tm
         assert rows.round[differs & (rows.actor == actor)].min() == first_trained_version + lag
 
 
-def test_a_small_task_is_learnt(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(toy.__file__).parent))
-    monkeypatch.setattr("pixelfleet.actors.suite.load", toy.load)
-    monkeypatch.setattr("pixelfleet.runtimes.on_ray._Actor", toy.ToyActor)
-    monkeypatch.setattr("pixelfleet.runtimes.on_ray._Evaluator", toy.ToyEvaluator)
+def test_a_small_task_is_learnt(tmp_path):
     budget = {"action_repeat": 1, "chunk_steps": 10, "random_steps": 200, "frames": 1200, "eval_episodes": 10}
-    learning = {"batch_size": 32, "hidden": 64, "discount": 0.8}
+    learning = {"task": toy.load, "batch_size": 32, "hidden": 64, "discount": 0.8}
 
     summary = pixelfleet.train(**TINY_RUN | budget | learning, runtime="ray", run_dir=tmp_path)
 

@@ -124,7 +124,7 @@ def test_flags_as_people_type_them_train_and_resume_in_any_folder(tmp_path, caps
 
 def test_a_saved_config_repeats_its_run_and_follows_a_new_task(tmp_path):
     plan = make_plan({"preset": "compact", "batch_size": 24, "threads": 3, "run_dir": tmp_path})
-    plan.folder.open(plan.experiment, plan.reference, {})
+    plan.folder.open(plan.experiment, plan.task.reference, {})
 
     assert make_plan({}, tmp_path / "config.toml").experiment == plan.experiment
     moved = make_plan({"task": "cheetah_run"}, tmp_path / "config.toml").experiment

@@ -54,7 +54,7 @@ def test_losses_and_gradients_equal_the_float64_equations(case):
 
 
 def test_a_batch_encoded_in_slices_has_the_same_gradients(monkeypatch):
-    monkeypatch.setattr("pixelfleet.common.networks._CACHED_VALUES", 3000)
+    monkeypatch.setattr("pixelfleet.common.encoders._CACHED_VALUES", 3000)
 
     agent, _, _, gradients = update_beside_oracle(tiny(batch_size=7))
 

@@ -4,9 +4,6 @@ from dm_control import mujoco
 from dm_control.rl import control
 from dm_control.suite import base
 
-from pixelfleet.actors import suite
-from pixelfleet.runtimes.on_ray import _Actor, _Evaluator
-
 FRAMES = 20
 MODEL = """
 <mujoco>
@@ -31,21 +28,5 @@ class Centre(base.Task):
         return max(0.0, 1 - abs(physics.data.qpos[0]))
 
 
-def load(task):
+def load():
     return control.Environment(mujoco.Physics.from_xml_string(MODEL), Centre(), time_limit=FRAMES * 0.05)
-
-
-class InWorker:
-    """Puts the toy in the suite's place inside a Ray worker."""
-
-    def __init__(self, *arguments):
-        suite.load = load
-        super().__init__(*arguments)
-
-
-class ToyActor(InWorker, _Actor):
-    pass
-
-
-class ToyEvaluator(InWorker, _Evaluator):
-    pass

@@ -30,9 +30,9 @@ def run(device: str = "auto", seconds: int = 20, **settings: Any) -> dict[str, A
         # The baseline has a process of its own, or it would gain from how our learner sets up the allocator.
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as elsewhere,
     ):
-        contenders = {"ours": _ours(experiment, place)}
+        contenders = {"ours": updates(experiment, place)}
         if experiment.trim != "off":
-            contenders["untrimmed"] = _ours(experiment.model_copy(update={"trim": "off"}), place)
+            contenders["untrimmed"] = updates(experiment.model_copy(update={"trim": "off"}), place)
         elif experiment.preset in ("drq", "drqv2") and settings.keys() <= _BASELINE_FOLLOWS:
             contenders["baseline"] = lambda: elsewhere.submit(_baseline_turn, experiment, place).result()
         ms = timing.median_ms(contenders, seconds)
@@ -45,13 +45,13 @@ def run(device: str = "auto", seconds: int = 20, **settings: Any) -> dict[str, A
     return result
 
 
-def _ours(experiment: Experiment, device: torch.device) -> timing.Turn:
+def updates(experiment: Experiment, device: torch.device) -> timing.Turn:
     # One round fills the ring, and is trained on again and again. It earns whole cycles of update phases.
     cycle = int(np.lcm.reduce([experiment.actor_period, experiment.target_period, experiment.trim_period]))
     is_slow = device.type == "cpu" and experiment.preset != "compact"
-    updates = cycle * (1 if is_slow else 20 if device.type == "cpu" else 100)
+    count = cycle * (1 if is_slow else 20 if device.type == "cpu" else 100)
     one_round = {"actors": 1, "envs_per_actor": 1, "chunk_steps": _STORED_STEPS, "frames": 1}
-    earning = {"updates_per_step": updates / _STORED_STEPS, "random_steps": 0}
+    earning = {"updates_per_step": count / _STORED_STEPS, "random_steps": 0}
     experiment = experiment.model_copy(update=one_round | earning)
     learner = Learner(experiment, _ACTION_SIZE, _STORED_STEPS, device)
     learner.ring.add(_noise_episode(Viewer(experiment).render_size))
@@ -78,9 +78,9 @@ def _baseline(experiment: Experiment, device: torch.device) -> Callable[[], int]
 
 def _baseline_turn(experiment: Experiment, device: torch.device) -> float:
     def work() -> int:
-        updates = _baseline(experiment, device)()
+        count = _baseline(experiment, device)()
         if device.type == "cuda":
             torch.cuda.synchronize(device)
-        return updates
+        return count
 
     return timing.timed(work)()

@@ -11,7 +11,9 @@ from pixelfleet.actors import suite
 from pixelfleet.actors.environment import PixelEnvironment
 from pixelfleet.actors.raycast import why_unsupported
 from pixelfleet.actors.renderer import Renderer
-from pixelfleet.common.policy import Policy, load_policy
+from pixelfleet.common.errors import UsageError
+from pixelfleet.common.policy import Policy
+from pixelfleet.common.saved_policy import load_policy
 from pixelfleet.common.tasks import default_camera
 
 FAR_OFF = 32  # levels of 255
@@ -73,8 +75,12 @@ def run(
         suite.check_task(task)
     rows: list[dict[str, Any]] = []
     for policy in map(load_policy, runs):
-        task, camera, pixels = policy.experiment.task, policy.experiment.camera, PixelEnvironment(policy.experiment)
-        rows.append({"task": task, **_measure(pixels.physics, size, camera, trained_states(pixels, policy, images))})
+        task, pixels = policy.experiment.task, PixelEnvironment(policy.experiment)
+        if task not in suite.TASKS or not (renderer := pixels.simulator.renderer):
+            raise UsageError(f"this benchmark is for the suite's tasks, and {task} is none")
+        rows.append(
+            {"task": task, **_measure(renderer.physics, size, renderer.camera, trained_states(pixels, policy, images))}
+        )
     for task in () if runs else tasks:
         env = suite.load(task)
         env.reset()

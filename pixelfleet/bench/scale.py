@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import ray
 
+from pixelfleet.actors import checking
 from pixelfleet.actors.evaluator import Evaluation
 from pixelfleet.bench import rollouts, system
 from pixelfleet.bench.stand_in_actor import StandInActor
@@ -82,18 +83,19 @@ def run(
         experiment = rollouts.experiment_for(
             settings, actors=actors, frames=rounds * actors * int(recorded.frames.sum())
         )
-        pace = _train(experiment, recorded.action.shape[1], functools.partial(_StandInRuntime, recorded, straggle))
+        pace = _train(experiment, functools.partial(_StandInRuntime, recorded, straggle))
         chunks_per_second = actors * pace["updates_per_second"] / round_updates
         traffic = {f"{name}_mb_per_second": chunks_per_second * size / 1e6 for name, size in sizes.items()}
         rows.append({"actors": actors, "steps_per_round": schedule.steps_per_round, **pace, **traffic})
     return {"rows": rows, "baseline_updates_per_second": GPU_UPDATES_PER_SECOND, "lag": alone.lag, "straggle": straggle}
 
 
-def _train(experiment: Experiment, action_size: int, make_runtime: on_ray.MakeRuntime) -> dict[str, float]:
+def _train(experiment: Experiment, make_runtime: on_ray.MakeRuntime) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as path, hardware.torch_threads(1):
         folder, placement = RunFolder(Path(path)), Placement(runtime="ray", log_every=1)
         # Every recorded chunk starts an episode, so episodes are as long as chunks.
-        plan = Plan(experiment, placement, folder, rollouts.CPU, action_size, experiment.chunk_steps, np.empty(0))
+        task = checking.examine(experiment)._replace(episode_steps=experiment.chunk_steps)
+        plan = Plan(experiment, placement, folder, rollouts.CPU, task)
         recorder = Recorder(plan, ProgressView(experiment.frames, 0, None), lambda row: None)
         with on_ray.open_ray(plan, False, make_runtime) as runtime:
             _StandInTraining(plan, runtime, recorder, StopSwitch(), time.monotonic()).run(None)

@@ -6,17 +6,17 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from pixelfleet import needs
-from pixelfleet.actors import reference
+from pixelfleet.actors import reference, suite
 from pixelfleet.actors.actor import Actor
 from pixelfleet.actors.evaluator import Evaluation, Evaluator
-from pixelfleet.common import seeding
+from pixelfleet.common import bundle, seeding
 from pixelfleet.common.config import Experiment
 from pixelfleet.crew import EVALUATOR, actor_name
 from pixelfleet.planning import Plan
@@ -39,6 +39,7 @@ class RayRuntime:
     def __init__(self, plan: Plan, store: RedisStore) -> None:
         self._plan, self._experiment = plan, plan.experiment
         self.service = ReplayService(store, plan.experiment.actors)
+        self._setting = _Setting(bundle.pack([plan.experiment], with_files=plan.joins_cluster), plan.task.reference)
         self._handles: dict[str, Any] = {}
         parts = [*map(actor_name, range(plan.experiment.actors)), EVALUATOR]
         self._places: dict[str, str | None] = dict.fromkeys(parts)
@@ -47,11 +48,11 @@ class RayRuntime:
         self._look_at_cluster()
 
     def actor(self, index: int, episodes: Sequence[Episode]) -> Callable[[int], Future[float]]:
-        collect = self._place(actor_name(index), _Actor, self._plan.reference, index, episodes).collect
+        collect = self._place(actor_name(index), _Actor, self._setting, index, episodes).collect
         return lambda round_: collect.remote(round_).future()
 
     def evaluator(self) -> Callable[[int], Future[Evaluation]]:
-        evaluate = self._place(EVALUATOR, _Evaluator, self._plan.reference).evaluate
+        evaluate = self._place(EVALUATOR, _Evaluator, self._setting).evaluate
         return lambda version: evaluate.remote(version).future()
 
     @property
@@ -97,20 +98,32 @@ class RayRuntime:
         return self._handles[name]
 
 
+class _Setting(NamedTuple):
+    """What a new process needs before it can be a part."""
+
+    code: bundle.Bundle
+    picture: np.ndarray | None
+
+    def enter(self, experiment: Experiment, who: str) -> None:
+        self.code.install()
+        reference.check(experiment, self.picture, who)
+
+
 class _Actor(Actor):
-    def __init__(self, experiment: Experiment, service: ReplayService, picture: np.ndarray, *arguments: Any) -> None:
-        reference.check(experiment, picture, "an actor's machine")
+    def __init__(self, experiment: Experiment, service: ReplayService, setting: _Setting, *arguments: Any) -> None:
+        setting.enter(experiment, "an actor's machine")
         super().__init__(experiment, service, *arguments)
 
 
 class _Evaluator(Evaluator):
-    def __init__(self, experiment: Experiment, service: ReplayService, picture: np.ndarray) -> None:
-        reference.check(experiment, picture, "the evaluator's machine")
+    def __init__(self, experiment: Experiment, service: ReplayService, setting: _Setting) -> None:
+        setting.enter(experiment, "the evaluator's machine")
         super().__init__(experiment, service)
 
 
 def _environment(experiment: Experiment) -> dict[str, str]:
-    no_opengl = {"MUJOCO_GL": "off"} if experiment.renderer == "raycast" else {}
+    # A user's module may need OpenGL to be imported at all.
+    no_opengl = {"MUJOCO_GL": "off"} if experiment.renderer == "raycast" and experiment.task in suite.TASKS else {}
     return {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", **no_opengl}
 
 
