@@ -124,6 +124,12 @@ def expand(given: Mapping[str, Any]) -> Experiment:
     return parse(Experiment, {**defaults(given), **given})
 
 
+def chosen(settings: Mapping[str, Any]) -> Values:
+    """Those of a run's settings that do not simply follow from its task, its preset and each other."""
+    resolved, followed = expand(settings).model_dump(), defaults(settings)
+    return {name: value for name, value in settings.items() if resolved[name] != followed[name]}
+
+
 def expand_for(device: torch.device, given: Mapping[str, Any]) -> Experiment:
     """With the defaults that depend on this machine."""
     preset = parse(Experiment, {"preset": given.get("preset", "drq" if device.type == "cuda" else "compact")}).preset

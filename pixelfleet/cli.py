@@ -5,7 +5,7 @@ import importlib
 import os
 import sys
 import time
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from pydantic import BaseModel
@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from pixelfleet.common import spelling
 from pixelfleet.common.config import Experiment, Placement
 from pixelfleet.common.errors import RunError, UsageError, unknown
+from pixelfleet.studies import definition
 
 _USAGE_ERROR, _RUN_ERROR, _STOPPED = 2, 1, 130
 _USAGE = "%(prog)s [--FLAG VALUE ...]"
@@ -63,6 +64,12 @@ def _train(settings: dict[str, Any]) -> int:
     return 0 if launch(settings, config, started)["status"] == "finished" else _STOPPED
 
 
+def _study(settings: dict[str, Any]) -> int:
+    from pixelfleet.studies.study import study
+
+    return 0 if study(**settings) else _STOPPED
+
+
 def _evaluate(settings: dict[str, Any]) -> int:
     from pixelfleet.evaluation import evaluate
 
@@ -71,11 +78,14 @@ def _evaluate(settings: dict[str, Any]) -> int:
     return 0
 
 
-def _export(settings: dict[str, Any]) -> int:
-    from pixelfleet.export import export
+def _printing(module: str, function: str) -> Callable[[dict[str, Any]], int]:
+    """A command that is one function, which gives a line."""
 
-    print(export(**settings))
-    return 0
+    def run(settings: dict[str, Any]) -> int:
+        print(getattr(importlib.import_module(f"pixelfleet.{module}"), function)(**settings))
+        return 0
+
+    return run
 
 
 def _status(settings: dict[str, Any]) -> int:
@@ -93,13 +103,6 @@ def _doctor(settings: dict[str, Any]) -> int:
         print("ok    " if passed else "FAILED", line, flush=True)
         healthy &= passed
     return 0 if healthy else _RUN_ERROR
-
-
-def _dashboard(settings: dict[str, Any]) -> int:
-    from pixelfleet.dashboard import create
-
-    print(create(**settings))
-    return 0
 
 
 def _bench(settings: dict[str, Any]) -> int:
@@ -148,6 +151,20 @@ def _add_benchmarks(bench: _Parser) -> None:
         parser.add_fields("placement", Placement, only={"device"})
 
 
+def _add_study(study: _Parser) -> None:
+    study.set_defaults(run=_study)
+    study.add_argument(
+        "name_or_file", metavar="NAME_OR_FILE", help=f"A TOML file, or {', '.join(definition.BUILT_IN)}."
+    )
+    study.add_argument("--tasks", "--task", nargs="+", metavar="TASK", help="In place of the study's own.")
+    study.add_argument("--seeds", "--seed", nargs="+", type=int, metavar="N", help="In place of the study's own.")
+    study.add_argument("--variants", nargs="+", metavar="NAME", help="Only these.")
+    study.add_argument("--dry-run", action="store_true", help="List the runs, and start none.")
+    study.add_argument("--run-dir", metavar="DIR", help="The study's folder; by default runs/NAME-PRESET.")
+    study.add_fields("placement", Placement, only=Placement.model_fields.keys() - {"run_dir", "runtime", "redis_url"})
+    study.add_fields("settings for every run", Experiment, only=Experiment.model_fields.keys() - {"task", "seed"})
+
+
 def _parser() -> _Parser:
     parser = _Parser(prog="pixelfleet", description="Reinforcement learning from pixels.")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -157,6 +174,19 @@ def _parser() -> _Parser:
     train.add_argument("--config", metavar="FILE.toml", help="Settings as TOML, with _ for -. Flags override them.")
     train.add_fields("placement, which may change freely", Placement)
     train.add_fields("experiment, which decides the result; defaults come from the preset", Experiment)
+
+    usage = "%(prog)s NAME_OR_FILE [--FLAG VALUE ...]"
+    _add_study(commands.add_parser("study", help="train tasks x variants x seeds, or resume that", usage=usage))
+
+    report = commands.add_parser("report", help="turn runs and studies into a page with figures and tables")
+    report.set_defaults(run=_printing("reports.report", "report"))
+    report.add_argument("folders", nargs="+", metavar="DIR", help="Runs, studies, earlier reports or folders of them.")
+    report.add_argument("--out", required=True, metavar="DIR", help="A new folder, or an earlier report's.")
+
+    sheet = commands.add_parser("sheet", help="draw what each augmentation does to an observation")
+    sheet.set_defaults(run=_printing("reports.sheet", "sheet"))
+    sheet.add_argument("--out", required=True, metavar="FILE.png", help="Or .pdf or .svg.")
+    sheet.add_fields("settings", Experiment, only={"task", "preset", "seed", "camera", "image_size", "augment"})
 
     evaluate = commands.add_parser("evaluate", help="score a run's policy", usage="%(prog)s DIR [--FLAG VALUE ...]")
     evaluate.set_defaults(run=_evaluate)
@@ -180,7 +210,7 @@ def _parser() -> _Parser:
     )
 
     export = commands.add_parser("export", help="write a run's policy as ONNX")
-    export.set_defaults(run=_export)
+    export.set_defaults(run=_printing("export", "export"))
     export.add_argument("run_dir", metavar="DIR", help="The run folder.")
     export.add_argument("--out", metavar="FILE.onnx", help="By default DIR/policy.onnx.")
 
@@ -189,7 +219,7 @@ def _parser() -> _Parser:
     status.add_argument("run_dir", metavar="DIR", help="The run folder.")
 
     dashboard = commands.add_parser("dashboard", help="save a W&B workspace for watching runs")
-    dashboard.set_defaults(run=_dashboard)
+    dashboard.set_defaults(run=_printing("dashboard", "create"))
     dashboard.add_argument("--entity", help="The W&B user or team; by default WANDB_ENTITY, or your own.")
     dashboard.add_argument("--project", help="By default WANDB_PROJECT, or pixelfleet.")
 

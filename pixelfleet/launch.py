@@ -15,12 +15,12 @@ from pixelfleet.common.errors import RunError, ServiceFault, UsageError
 from pixelfleet.crew import TRIES
 from pixelfleet.learner.checkpoints import Checkpoint
 from pixelfleet.monitoring import messages
-from pixelfleet.monitoring.progress import open_progress
+from pixelfleet.monitoring.progress import ProgressView, open_line
 from pixelfleet.monitoring.wandb_mirror import open_mirror
 from pixelfleet.planning import Plan, make_plan
 from pixelfleet.recorder import Recorder
 from pixelfleet.runtimes import open_runtime
-from pixelfleet.stopping import Stopped, StopSwitch
+from pixelfleet.stopping import Stopped, StopSwitch, on_signals
 from pixelfleet.training import Training
 
 logger = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ class _Launch:
         self._recorder: Recorder | None = None
 
     def run(self) -> dict[str, Any]:
-        with self._stop.on_signals():
+        with on_signals(self._stop.request):
             try:
                 with ExitStack() as self._monitors:
                     self._train_through_faults()
@@ -124,8 +124,8 @@ class _Launch:
         }
         self._folder.open(experiment, plan.task.reference, record)
         mirror = self._monitors.enter_context(open_mirror(plan))
-        view = self._monitors.enter_context(open_progress(experiment.frames, frames))
-        return Recorder(plan, view, mirror)
+        line = self._monitors.enter_context(open_line(experiment.frames, frames))
+        return Recorder(plan, ProgressView(line), mirror)
 
     def _mark(self, status: str) -> None:
         if self._recorder:

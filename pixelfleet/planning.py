@@ -44,7 +44,7 @@ def make_plan(named: Mapping[str, Any], config_file: str | Path | None = None) -
 
     run_dir = placement.run_dir and placement.run_dir.expanduser()
     saved = RunFolder(run_dir).saved_settings() if run_dir else None
-    experiment = presets.expand_for(device, given) if saved is None else _resumed_experiment(saved, given)
+    experiment = presets.expand_for(device, given) if saved is None else resumed_experiment(saved, given)
     Effects(experiment).check()
     make_encoder(experiment, torch.float32)
     task = checking.examine(experiment)
@@ -72,18 +72,17 @@ def _read_config(path: Path, named: Mapping[str, Any]) -> dict[str, Any]:
     # A run's own config.toml names every setting. Those that only followed from its task, preset and the like must
     # follow the new ones, or `--config run/config.toml --task cheetah_run` would keep cartpole's action repeat.
     experiment = {name: value for name, value in values.items() if name in Experiment.model_fields}
-    resolved, followed = presets.expand(experiment).model_dump(), presets.defaults(experiment)
-    chosen = {name: value for name, value in values.items() if resolved.get(name, value) != followed.get(name)}
+    chosen = {name: value for name, value in values.items() if name not in experiment} | presets.chosen(experiment)
     kept = ["task", "preset", "precision", "acting_precision", "threads"]
     if "task" in named:
         if chosen.get("renderer") != "mujoco":
             chosen.pop("renderer", None)
-        if user_code.is_path(resolved["task"]):
+        if user_code.is_path(values.get("task", "")):
             chosen.pop("reward_scale", None)
     return {name: values[name] for name in kept if name in values} | chosen
 
 
-def _resumed_experiment(saved: Mapping[str, Any], given: Mapping[str, Any]) -> Experiment:
+def resumed_experiment(saved: Mapping[str, Any], given: Mapping[str, Any]) -> Experiment:
     before, after = parse(Experiment, saved), parse(Experiment, {**saved, **given})
     if after.renderer == "auto":
         after = after.model_copy(update={"renderer": before.renderer})

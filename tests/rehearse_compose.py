@@ -40,8 +40,8 @@ def start_engine(folder):
     os.environ |= {"DOCKER_HOST": "unix:///run/docker.sock", "DOCKER_CONFIG": str(folder / "client")}
     plugins = folder / "client/cli-plugins"
     plugins.mkdir(parents=True)
-    for plugin in ("docker-compose", "docker-buildx"):
-        (plugins / plugin).symlink_to(shutil.which(plugin))
+    (plugins / "docker-compose").symlink_to(shutil.which("docker-compose"))
+    os.environ["DOCKER_BUILDKIT"] = "0"  # The engine's own builder, which needs no further plugin.
     (folder / "daemon.json").write_text("{}")
     options = ["--iptables=false", "--data-root", folder / "engine", "--config-file", folder / "daemon.json"]
     engine = subprocess.Popen(["dockerd", *options], stderr=(folder / "engine.log").open("w"))
@@ -154,7 +154,7 @@ def rehearse(folder):
 
 
 if __name__ == "__main__":
-    seal(("dockerd", "docker", "docker-compose", "docker-buildx", "debootstrap", "apt-ftparchive"), make_debian)
+    seal(("dockerd", "docker", "docker-compose", "debootstrap", "apt-ftparchive"), make_debian)
     with tempfile.TemporaryDirectory(dir=CACHE) as name:
         engine = start_engine(Path(name))
         try:

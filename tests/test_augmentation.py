@@ -151,6 +151,16 @@ def test_tied_scores_rank_by_place_in_the_batch():
     assert Watched(2, [2, 1, 1, 2, 1, 2, 2, 1], trim="soft").observations == ({4, 7, 0, 3}, {1, 2, 5, 6})
 
 
+def test_the_control_ignores_q_values_and_makes_no_ranking_pass():
+    experiment = tiny(trim="hard", trim_by="random", trimmed="drop", target_views=1, critic_views=1)
+    agent, passes = trained_looking_agent(experiment), []
+    agent.policy.encoder.register_forward_pre_hook(lambda _, inputs: passes.append(len(inputs[0])))
+
+    Update(experiment, agent)(Phase.of(experiment, 2), *update_inputs(experiment))
+
+    assert passes == [4, 4]
+
+
 def test_dropped_samples_cost_no_pass_beyond_the_ranking():
     watched = Watched(1, SCORES, trim="hard", trimmed="drop")
 

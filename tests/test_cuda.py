@@ -66,3 +66,10 @@ def test_a_resumed_run_goes_on_as_an_unbroken_one(first, second, tmp_path):
 
     whole, parts = (curve_of(tmp_path / name, "train/critic_loss") for name in ("whole", "parts"))
     np.testing.assert_allclose(parts, whole, rtol=0.02)
+
+
+def test_the_gpus_use_is_logged(tmp_path):
+    pixelfleet.train(**SETTINGS | {"run_dir": tmp_path})
+
+    assert all(0 <= share <= 1 for _, share in curve_of(tmp_path, "device/utilization"))
+    assert curve_of(tmp_path, "device/memory_mb")[-1][1] > 1

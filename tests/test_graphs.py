@@ -7,6 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from pixelfleet.common.gather import gather_by_indexing
+from pixelfleet.learner.augmentations import EFFECTS
 from pixelfleet.learner.graphs import GraphedUpdate
 from pixelfleet.learner.update import Phase, Update
 
@@ -16,6 +17,9 @@ CASES = {
     "dropping": {"trim": "soft", "trimmed": "drop", "trim_period": 3},
     "drqv2": {"preset": "drqv2"},
     "compact": {"preset": "compact", "precision": "bfloat16"},
+    "every effect": {"augment": "+".join(["shift", *EFFECTS]), "trim": "soft", "reward_scale": 2},
+    "a random half": {"trim": "hard", "trim_by": "random"},
+    **{name: {"encoder": name, "image_size": 48} for name in ("nature", "impala", "dreamer", "patches:Patches")},
 }
 UNCAPTURABLE = {torch.Tag.data_dependent_output, torch.Tag.nondeterministic_seeded}
 

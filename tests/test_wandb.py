@@ -6,12 +6,14 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
 from support import TINY_RUN, curve_of, run_command, wait_until
 
 import pixelfleet
+from pixelfleet import dashboard
 from pixelfleet.run_folder import RunFolder
 
 SETTINGS = TINY_RUN | {"runtime": "inline", "wandb": "auto", "trim": "soft"}
@@ -34,6 +36,10 @@ class StandIn(BaseHTTPRequestHandler):
             data = {"upsertBucket": {"bucket": {"id": "1", "name": request["variables"]["name"], "project": project}}}
         if request.get("operationName") == "CreateRunFiles":
             data = {"createRunFiles": {"runID": "1", "uploadHeaders": [], "files": []}}
+        if "upsertView" in request["query"]:
+            data = {"upsertView": {"view": {"id": "1", "name": request["variables"]["name"]}, "inserted": True}}
+        if "viewer" in request["query"]:
+            data = {"viewer": {"id": "1", "entity": "team", "username": "team", "flags": "{}", "teams": {"edges": []}}}
         reply = json.dumps({"data": data}).encode()
         self.send_response(self.server.status)
         self.send_header("Content-Length", str(len(reply)))
@@ -70,12 +76,30 @@ def test_logged_out_it_is_offline_and_mirrors_every_metric_against_frames(server
         name, value = (f"{row['name']}.values", row["counts"]) if row["counts"] else (row["name"], row["value"])
         assert mirrored[row["frames"], name] == pytest.approx(value)
     assert mirrored[4500, "eval/video._type"] == "video-file"
-    assert {row["name"] for row in recorded} >= {
-        *("eval/return", "train/return", "train/critic_loss", "train/actor_loss"),
-        *("q/critic1", "q/critic2", "q/trim_low", "q/trim_high"),
-        *("speed/updates_per_second", "speed/frames_per_second"),
-        *("waiting/learner", "waiting/actors", "policy_lag/rounds"),
-    }
+
+    logged = {name.partition(".")[0] for _, name in mirrored}
+    panels = [panel for section in dashboard.workspace("team", "pixelfleet").sections for panel in section.panels]
+    shown = {name for panel in panels for name in getattr(panel, "media_keys", None) or [panel.x, *panel.y]}
+    assert len(shown) > 30
+    assert shown <= logged
+    manual = (Path(__file__).parents[1] / "docs/metrics.md").read_text()
+    assert [name for name in logged if "/" in name and f"`{name}`" not in manual] == []
+
+
+def test_the_dashboard_is_saved_with_throughput_first(server):
+    command = [sys.executable, "-m", "pixelfleet", "dashboard", "--entity", "team"]
+    options = {"capture_output": True, "text": True, "stdin": subprocess.DEVNULL, "timeout": 120}
+    logged_out = subprocess.run(command, **options)
+    assert (logged_out.returncode, "wandb login" in logged_out.stderr, server.received) == (2, True, [])
+
+    run = subprocess.run(command, env=os.environ | {"WANDB_API_KEY": "c" * 40}, **options)
+
+    assert run.returncode == 0, run.stderr
+    assert "/team/pixelfleet?nw=" in run.stdout
+    [saved] = [json.loads(body)["variables"] for body in server.received if b"upsertView" in body]
+    sections = json.loads(saved["spec"])["section"]["panelBankConfig"]["sections"]
+    assert sections[0]["panels"][0]["config"]["metrics"] == ["speed/updates_per_second"]
+    assert sections[1]["panels"][0]["config"]["groupBy"].removesuffix(".value") == "variant"
 
 
 def test_logged_in_it_is_online(server, tmp_path):

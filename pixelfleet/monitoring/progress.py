@@ -18,14 +18,28 @@ _SECONDS_BETWEEN_LINES = 15
 _PACE_ROUNDS = 50
 
 
-class ProgressView:
-    def __init__(self, budget: int, frames: int, bar: Progress | None) -> None:
-        self._budget, self._bar = budget, bar
-        self._recent = deque[tuple[float, int, int]](maxlen=_PACE_ROUNDS)
-        self._return = "-"
+class ProgressLine:
+    def __init__(self, total: int, done: int, bar: Progress | None) -> None:
+        self.total, self._bar = total, bar
         self._printed = time.monotonic()
         if bar:
-            self._task = bar.add_task("starting", total=budget, completed=frames)
+            self._task = bar.add_task("starting", total=total, completed=done)
+
+    def show(self, done: float, text: str, at_once: bool = False) -> None:
+        if self._bar:
+            self._bar.update(self._task, completed=done, description=text)
+        elif at_once or time.monotonic() - self._printed >= _SECONDS_BETWEEN_LINES:
+            self._printed = time.monotonic()
+            logger.info(text)
+
+
+class ProgressView:
+    """Of one run."""
+
+    def __init__(self, line: ProgressLine) -> None:
+        self._budget, self._line = line.total, line
+        self._recent = deque[tuple[float, int, int]](maxlen=_PACE_ROUNDS)
+        self._return = "-"
 
     def show_evaluation(self, row: Row) -> None:
         self._return = f"{row.values['eval/return']:.0f}"
@@ -42,18 +56,14 @@ class ProgressView:
             speed = f"{(updates - updates_then) / (now - then):.3g}"
             left = str(timedelta(seconds=round(max(0, self._budget - frames) * (now - then) / (frames - frames_then))))
         line = f"{frames:,}/{self._budget:,} frames  {speed} updates/s  return {self._return}  {left} left"
-        if self._bar:
-            self._bar.update(self._task, completed=frames, description=line)
-        elif now - self._printed >= _SECONDS_BETWEEN_LINES or frames >= self._budget:
-            self._printed = now
-            logger.info(line)
+        self._line.show(frames, line, at_once=frames >= self._budget)
 
 
 @contextmanager
-def open_progress(budget: int, frames: int) -> Iterator[ProgressView]:
+def open_line(total: int, done: int) -> Iterator[ProgressLine]:
     console = Console(stderr=True)
     if not console.is_interactive:
-        yield ProgressView(budget, frames, None)
+        yield ProgressLine(total, done, None)
         return
     with Progress(BarColumn(None), TextColumn("{task.description}"), console=console, refresh_per_second=2) as bar:
-        yield ProgressView(budget, frames, bar)
+        yield ProgressLine(total, done, bar)

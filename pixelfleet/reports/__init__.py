@@ -1,0 +1,1 @@
+"""`pixelfleet report`: runs as a page with figures and tables."""

@@ -1,0 +1,1 @@
+"""`pixelfleet study`: tasks x variants x seeds."""
