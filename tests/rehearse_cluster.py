@@ -26,7 +26,7 @@ mount --bind {folder}/../passwd /etc/passwd
 for private in /tmp /run /dev/shm; do mount -t tmpfs -o mode=1777 none $private; done
 mkdir -m 755 /run/sshd /run/wheels && mount --bind {wheels} /run/wheels
 cp {folder}/../key /run/sshd/host_key
-for hidden in {cache} {checkout}; do mount -t tmpfs none $hidden; done
+for hidden in {cache} {checkout}; do [ ! -d $hidden ] || mount -t tmpfs none $hidden; done
 /usr/sbin/sshd -D -e -f /dev/null -h /run/sshd/host_key -o StrictModes=no
 """
 
@@ -175,11 +175,10 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory(dir=CACHE) as name:
         folder = Path(name)
         head, *workers = build_machines(folder)
-        (folder / "laptop/.ssh").mkdir(parents=True)
-        (folder / "laptop/.ssh/pixelfleet").hardlink_to(folder / "key")
-        run("mount", "-t", "tmpfs", "none", "/tmp")
+        os.environ["TMPDIR"] = str(folder / "laptop")  # Where Ray keeps what it knows of a cluster.
         os.environ |= {"HOME": str(folder / "laptop"), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
         os.chdir(fresh_clone(folder / "laptop/clone"))
+        Path(CONFIG).write_text(Path(CONFIG).read_text().replace("~/.ssh/pixelfleet", str(folder / "key")))
         try:
             rehearse(folder, head, workers)
         except BaseException:

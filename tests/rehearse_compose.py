@@ -1,5 +1,6 @@
 """`docker compose up` in a fresh clone, on a Docker engine of its own. `make test-compose` runs this file."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -7,6 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import psutil
 from rehearsal import CACHE, FLAGS, WHEELS, compare_with_inline, frames_saved, fresh_clone, run, say, seal
 from support import wait_until
 
@@ -67,8 +69,11 @@ def containers(service=None):
 
 def processes(container):
     """The user and the command of each."""
-    lines = run("docker", "top", container["Id"], "-o", "pid,uid,args", check=False).stdout.splitlines()[1:]
-    return [line.split(maxsplit=2)[1:] for line in lines]
+    found = []
+    for process in psutil.Process(pid).children(recursive=True) if (pid := container["State"]["Pid"]) else ():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found.append((process.uids().real, " ".join(process.cmdline())))
+    return found
 
 
 def parts_on(container):
@@ -96,8 +101,9 @@ def check_closed(log):
     for container in containers():
         assert not any(container["NetworkSettings"]["Ports"].values())
         running = processes(container)
-        # Docker's own init, which only passes signals on, and a health check may be root's.
-        assert all(user != "0" for user, command in running if "deploy/compose.sh" not in command), running
+        # These are below Docker's own init, which only passes signals on.
+        assert running
+        assert all(user != 0 for user, _ in running), running
         seen.append(repr([container, running]).encode())
     assert not any(secret.encode() in data for secret in secrets for data in seen)
     assert "NOAUTH" in compose("exec", "worker", "redis-cli", "-h", "redis", "ping").stdout
@@ -161,6 +167,8 @@ if __name__ == "__main__":
             rehearse(Path(name))
         except BaseException:
             print(Path(name, "up.log").read_text()[-8000:])
+            for container in containers():
+                print(container["Name"], *(command[:80] for _, command in processes(container)), sep="\n  ")
             raise
         finally:
             compose("down", "--volumes", "--timeout", "1", check=False)

@@ -93,6 +93,7 @@ class RayRuntime:
         if self._plan.joins_cluster:
             # Soft, since the machine may have gone. The next look then finds the part a lasting place.
             options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(str(self._places[name]), soft=True)
+            options["memory"] = 2**20  # An actor that asks for nothing at all is placed at random.
             options["runtime_env"] = {"env_vars": _environment(self._experiment)}
         self._handles[name] = ray.remote(**options)(part).remote(self._experiment, self.service, *arguments)
         return self._handles[name]
