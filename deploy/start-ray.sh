@@ -8,6 +8,11 @@ source "$(dirname "$0")/environment.sh"
 ulimit -n "$(ulimit -Hn)"
 # Chunks and weights go through Redis, so the object store can be small.
 flags=(--object-store-memory 400000000 --disable-usage-stats)
+if [[ -n ${SSH_CONNECTION-} ]]; then
+  # The address at which `ray up` reached this machine. Ray would take the one that leads to the internet, if any.
+  read -r _ _ address _ <<<"$SSH_CONNECTION"
+  flags+=(--node-ip-address "$address")
+fi
 
 if [[ $1 == head ]]; then
   # With no CPU on offer, actors go to the workers and leave the head's cores to the learner.
