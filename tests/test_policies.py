@@ -11,7 +11,7 @@ import onnxruntime
 import pytest
 import scipy.stats
 from PIL import Image, ImageSequence
-from support import replay_of, tiny, train
+from support import INLINE_RUN, replay_of, tiny, train
 
 import pixelfleet
 from pixelfleet import cli
@@ -69,6 +69,17 @@ def test_the_examples_play_a_policy_and_read_a_replay(own, example):
     assert -40 < float(total) < 0
     assert len(episodes) == replay_of(own).last.sum() > 0
     assert example("gymnasium_api.py") == ["(4, 9, 84, 84) uint8"]
+
+
+def test_the_example_script_trains_twice_in_one_process(example, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    real_train = pixelfleet.train
+    monkeypatch.setattr(pixelfleet, "train", lambda **given: real_train(**INLINE_RUN | given))
+
+    folders = [Path(line.split()[0]) for line in example("from_python.py", 180)]
+
+    experiments = [pixelfleet.load_policy(folder).experiment for folder in folders]
+    assert [(each.seed, each.augment) for each in experiments] == [(1, "__main__:dim"), (2, "__main__:dim")]
 
 
 def test_a_policy_takes_the_observations_of_make_env(finished):

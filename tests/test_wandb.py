@@ -30,7 +30,7 @@ class StandIn(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.received.append(body)
-        request, data = json.loads(body), {}
+        request, data = {"query": ""} | json.loads(body), {}  # Metrics come as a stream of files, with no query.
         if request.get("operationName") == "UpsertBucket":
             project = {"id": "1", "name": "pixelfleet", "entity": {"id": "1", "name": "team"}}
             data = {"upsertBucket": {"bucket": {"id": "1", "name": request["variables"]["name"], "project": project}}}
