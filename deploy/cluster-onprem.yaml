@@ -37,7 +37,10 @@ worker_setup_commands: []
 head_start_ray_commands:
   - ray stop
   # Ray warns unless this line has the words "ray start".
-  - echo ray start && ~/pixelfleet/deploy/start-ray.sh head --autoscaling-config ~/ray_bootstrap_config.yaml
+  # Ray's newer autoscaler loses track of a listed head, and then sets up only one of two workers.
+  - >-
+    echo ray start && RAY_enable_autoscaler_v2=0
+    ~/pixelfleet/deploy/start-ray.sh head --autoscaling-config ~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
   - ~/pixelfleet/deploy/start-ray.sh worker "$RAY_HEAD_IP"
