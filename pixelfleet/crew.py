@@ -23,8 +23,16 @@ def actor_name(index: int) -> str:
 class Member(Generic[Result]):
     """One part, which does numbered jobs in order. `start` puts up a new one where the finished jobs left off."""
 
-    def __init__(self, name: str, job: str, start: Callable[[], Work[Result]], patience_seconds: float) -> None:
+    def __init__(
+        self,
+        name: str,
+        job: str,
+        start: Callable[[], Work[Result]],
+        patience_seconds: float,
+        count_lost_machines: Callable[[], int],
+    ) -> None:
         self.name, self._job, self._start, self._patience = name, job, start, patience_seconds
+        self._count_lost_machines = count_lost_machines
         self._work = start()
         self.owed: dict[int, Future[Result]] = {}
         self.restarts = 0
@@ -40,12 +48,16 @@ class Member(Generic[Result]):
 
     def wait_for(self, number: int) -> Result:
         """The oldest owed job's result."""
-        for attempt in range(1, TRIES + 1):
+        failures, lost = 0, None
+        while True:
             try:
                 result = self.owed[number].result(self._patience)
             except Exception as error:
                 trouble = f"{self.name} failed at {self._job} {number}: {self._cause(error)}"
-                if attempt == TRIES:
+                # Spot machines go in batches, and each can fail a part twice: when silent, and when given up.
+                lost_before, lost = lost, self._count_lost_machines()
+                failures = failures + 1 if lost == lost_before else 1
+                if failures == TRIES:
                     raise RunError(f"{trouble} ({TRIES} times in a row)") from error
                 logger.warning(f"Starting it anew, since {trouble}")
                 self.restart()

@@ -61,12 +61,12 @@ class Training:
         plan, experiment, runtime = self._plan, self._experiment, self._runtime
         fresh = Progress(episodes=[episodes.Episode() for _ in range(experiment.envs)])
         self._progress = progress = checkpoint.progress if checkpoint else fresh
-        patience = plan.placement.patience_seconds
+        limits = plan.placement.patience_seconds, runtime.count_lost_machines
         self._actors = [
-            Member(actor_name(index), "round", functools.partial(runtime.actor, index, progress.episodes), patience)
+            Member(actor_name(index), "round", functools.partial(runtime.actor, index, progress.episodes), *limits)
             for index in range(experiment.actors)
         ]
-        self._evaluator = Member(EVALUATOR, "policy version", runtime.evaluator, patience)
+        self._evaluator = Member(EVALUATOR, "policy version", runtime.evaluator, *limits)
         self._crew: list[Member] = [*self._actors, self._evaluator]
 
         self._learner = self._make_learner(

@@ -162,13 +162,24 @@ def test_a_fault_that_repeats_ends_the_run_with_its_cause(tmp_path, monkeypatch)
 
 def test_a_part_that_never_answers_is_replaced_and_then_named():
     asked = []
-    member = Member("actor 3", "round", lambda: lambda number: asked.append(number) or Future(), patience_seconds=0.01)
+    member = Member("actor 3", "round", lambda: lambda number: asked.append(number) or Future(), 0.01, lambda: 0)
     member.ask(7)
     member.ask(8)
 
     with pytest.raises(RunError, match=r"actor 3 failed at round 7: the learner waited 0\.01 s"):
         member.wait_for(7)
     assert asked == [7, 8] * 3
+
+
+def test_failures_are_counted_anew_whenever_a_machine_is_lost():
+    lost = iter([0, 1, 1, 2, 2, 2])
+    member = Member("actor 3", "round", lambda: lambda _: Future(), 0.01, lambda: next(lost))
+    member.ask(7)
+
+    with pytest.raises(RunError, match="3 times in a row"):
+        member.wait_for(7)
+
+    assert member.restarts == 5
 
 
 def test_a_physics_error_costs_one_episode_and_is_counted(tmp_path, monkeypatch):

@@ -27,6 +27,9 @@ class Runtime(Protocol):
     def machines(self) -> int:
         """How many the parts are spread over."""
 
+    def count_lost_machines(self) -> int:
+        """Rises whenever the cluster gives one up."""
+
     def misplaced(self) -> set[str]:
         """The parts that should be started anew, since machines have come or gone."""
 

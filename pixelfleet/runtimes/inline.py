@@ -35,5 +35,8 @@ class InlineRuntime:
     def evaluator(self) -> Callable[[int], Future[Evaluation]]:
         return at_once(Evaluator(self._experiment, self.service).evaluate)
 
+    def count_lost_machines(self) -> int:
+        return 0
+
     def misplaced(self) -> set[str]:
         return set()

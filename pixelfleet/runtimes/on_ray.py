@@ -59,6 +59,9 @@ class RayRuntime:
     def machines(self) -> int:
         return len(set(self._places.values()))
 
+    def count_lost_machines(self) -> int:
+        return sum(not node["Alive"] for node in ray.nodes()) if self._plan.joins_cluster else 0
+
     def misplaced(self) -> set[str]:
         return self._look_at_cluster() if self._is_time_to_look() else set()
 
