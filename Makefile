@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: setup train test check gpu-check chaos soak test-compose test-cluster test-package
+.PHONY: setup train test check kernels gpu-check chaos soak test-compose test-cluster test-package
 
 setup:
 	@scripts/setup.sh
@@ -15,7 +15,12 @@ check: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: check
+# Compiled here once, beside the checks, and not by each of the first tests.
+kernels: setup
+	@$(BIN)/python -c 'import pixelfleet; pixelfleet.make_env("cheetah_run").reset()'
+
+test: setup
+	@$(MAKE) --no-print-directory --jobs 2 check kernels
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 gpu-check:

@@ -72,7 +72,14 @@ torch_build() {
   fi
 }
 
-pip_install() { .venv/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt "$@"; }
+pip_install() {
+  .venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt "$@"
+}
+
+# pip would use one core, and compile the libraries' tests too. A few files are written for other Pythons, and fail.
+compile_modules() {
+  .venv/bin/python -W ignore -m compileall -qq -j 0 -x '/tests/' .venv/lib pixelfleet/{,*/} || true
+}
 
 install_torch() {
   if [[ $1 == default ]]; then
@@ -100,5 +107,6 @@ if [[ $(cat .venv/installed 2>/dev/null) != "$wanted" ]]; then
   echo "Installing torch $TORCH ($build build) and pixelfleet into .venv"
   install_torch "$build"
   pip_install --editable ".${EXTRAS:+[$EXTRAS]}"
+  compile_modules
   echo "$wanted" >.venv/installed
 fi

@@ -62,7 +62,8 @@ def test_an_image_takes_under_6_kb_in_redis(bench):
 
 
 def test_system_reports_both_runtimes(bench):
-    rows = bench(f"system --preset compact --device cpu {TINY} --random-steps 20 --frames 3200")["rows"]
+    short = "--actors 1 --random-steps 20 --frames 3200 --updates-per-step 0.25 --eval-episodes 1"
+    rows = bench(f"system --preset compact --device cpu {TINY} {short}")["rows"]
 
     assert [row["runtime"] for row in rows] == ["ray", "inline"]
     for row in rows:

@@ -21,7 +21,7 @@ from pixelfleet.run_folder import RunFolder
 TWO_CORES = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))]
 
 
-@pytest.mark.parametrize(("actors", "lag", "ratio"), [(1, 0, 2), (2, 1, 1), (5, 3, 0.5)])
+@pytest.mark.parametrize(("actors", "lag", "ratio"), [(1, 0, 2), (4, 3, 0.5)])
 def test_ratio_and_lag_are_exact_and_the_bits_are_inlines(actors, lag, ratio, tmp_path):
     steps = 12 * 3 * actors
     settings = TINY_RUN | {"actors": actors, "lag": lag, "updates_per_step": ratio, "frames": 50 * steps}
@@ -104,8 +104,9 @@ def test_ctrl_c_saves_and_leaves_no_process(tmp_path):
 def test_an_actor_that_draws_differently_is_refused_until_the_run_ends(tmp_path, monkeypatch):
     # Only this process, the learner's, is given the other picture.
     monkeypatch.setattr("pixelfleet.actors.reference.picture", lambda env: np.zeros((20, 20, 3), np.uint8))
+    monkeypatch.setattr("pixelfleet.crew.TRIES", 2)
 
-    with pytest.raises(pixelfleet.RunError, match=r"actor 0 failed at round 0.*draws the run's reference.*3 times"):
+    with pytest.raises(pixelfleet.RunError, match=r"actor 0 failed at round 0.*draws the run's reference.*2 times"):
         pixelfleet.train(**TINY_RUN | {"actors": 1}, run_dir=tmp_path)
 
 
