@@ -132,12 +132,13 @@ def q_values(runs: Sequence[Result]) -> Figure:
     for row, run in zip(rows, runs, strict=True):
         row.suptitle(f"{run.variant} on {run.task}, seed {run.seed}", fontsize=8)
         for axis, moment in zip(row.subplots(1, len(run.q_values), squeeze=False)[0], run.q_values, strict=True):
-            for counts, color in zip(moment.counts, _COLORS, strict=False):
-                axis.stairs(counts, moment.edges, color=color)
+            # The critics all but agree, so one line would hide the other.
+            axis.stairs(moment.counts[0], moment.edges, fill=True, color=_COLORS[0], alpha=0.45, linewidth=0)
+            axis.stairs(moment.counts[1], moment.edges, color=_COLORS[1], linewidth=0.8)
             for bound, edge in zip(moment.augmented, (moment.edges[0], moment.edges[-1]), strict=False):
-                axis.axvspan(edge, bound, color="gray", alpha=0.25, linewidth=0)
+                axis.axvspan(edge, bound, color="gray", alpha=0.25, linewidth=0, zorder=0)
             axis.set(title=f"{moment.frames:,} frames", xlabel="Q-value", yticks=[])
             axis.spines.left.set_visible(False)
-    marks = [Line2D([], [], color=_COLORS[0]), Line2D([], [], color=_COLORS[1]), Patch(color="gray", alpha=0.25)]
+    marks = [Patch(color=_COLORS[0], alpha=0.45), Line2D([], [], color=_COLORS[1]), Patch(color="gray", alpha=0.25)]
     key.legend(marks, ["critic 1", "critic 2", "trimmed tails"], loc="center", ncols=3)
     return figure

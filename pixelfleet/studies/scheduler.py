@@ -27,7 +27,7 @@ from pixelfleet.studies.slot import Slot
 logger = logging.getLogger(__name__)
 
 _MOST_SLOTS = 256
-# Measured for a slot. CUDA's context, cuDNN's workspaces and the graphs' pools are an allowance.
+# Allowances: for a slot's own process, and for CUDA's context, cuDNN's workspaces and the graphs' pools.
 _SLOT_BYTES, _CUDA_BYTES = 100e6, 2e9
 _MOST_RUNS_PER_GPU = 8
 
