@@ -121,6 +121,10 @@ class Effects:
     def check(self) -> None:
         for name, effect in zip(self._names, self._effects, strict=True):
             with user_code.blamed(f"the augmentation {name} fails"):
-                found = tuple(effect(torch.full(self._shape, 0.5), torch.full((2, RANDOM_NUMBERS), 0.5)).shape)
-            if found != self._shape:
-                raise UsageError(f"the augmentation {name} must keep the shape {self._shape}, and gave {found}")
+                found = effect(torch.full(self._shape, 0.5), torch.full((2, RANDOM_NUMBERS), 0.5))
+            # Bytes would wrap round when scaled back to 255, and train on noise.
+            if not isinstance(found, Tensor) or not found.is_floating_point():
+                kind = found.dtype if isinstance(found, Tensor) else type(found).__name__
+                raise UsageError(f"the augmentation {name} must give a float tensor in [0, 1], and gave {kind}")
+            if (shape := tuple(found.shape)) != self._shape:
+                raise UsageError(f"the augmentation {name} must keep the shape {self._shape}, and gave {shape}")

@@ -41,6 +41,10 @@ def export(run_dir: str, out: str | None = None) -> str:
         raise UsageError("exporting needs more packages: pip install onnx onnxruntime onnxscript")
     import onnxruntime
 
+    source = Path(run_dir).expanduser()
+    path = Path(out or (source.with_suffix(".onnx") if source.is_file() else source / "policy.onnx")).expanduser()
+    if path.suffix.lower() != ".onnx":  # Or a slip could overwrite the policy itself.
+        raise UsageError(f"the exported policy's name must end in .onnx, unlike {path}")
     policy = load_policy(run_dir)
     shape = (policy.experiment.stack, *policy.interface.image_shape)
     images = np.random.default_rng(0).integers(256, size=(5, *shape), dtype=np.uint8)
@@ -49,10 +53,6 @@ def export(run_dir: str, out: str | None = None) -> str:
     difference = np.abs(session.run(["action"], {"images": images})[0] - policy.act(images)).max()
     if not difference <= _MOST_DIFFERENCE:
         raise RunError(f"the ONNX policy's actions differ from the policy's by {difference:.2g}, so it was not written")
-    source = Path(run_dir).expanduser()
-    path = (
-        Path(out).expanduser() if out else source.with_suffix(".onnx") if source.is_file() else source / "policy.onnx"
-    )
     write_output(path, model)
     return f"{path} takes `images`, uint8 (batch, {', '.join(map(str, shape))}), and gives `action` and `control`"
 

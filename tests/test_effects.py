@@ -125,10 +125,20 @@ def shrink(images, random):
     return images[..., 1:]
 
 
+def as_array(images, random):
+    return images.numpy()
+
+
+def as_bytes(images, random):
+    return (255 * images).byte()
+
+
 @pytest.mark.parametrize(
     ("augment", "said"),
     [
         (shrink, "must keep the shape"),
+        (as_array, "float tensor.*ndarray"),
+        (as_bytes, "float tensor.*uint8"),
         ("test_effects:inputs", r"fails: TypeError.*test_effects.py, line"),
         ("cutuot", "'cutout'"),
     ],

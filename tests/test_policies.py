@@ -136,7 +136,11 @@ def test_a_perturbation_changes_the_looks_alone_and_follows_the_seed(kind, rende
 
 @pytest.mark.parametrize(
     ("command", "said"),
-    [(["evaluate", "--perturb", "light"], "cannot be perturbed"), (["evaluate", "--video", "a.mp4"], "end in .gif")],
+    [
+        (["evaluate", "--perturb", "light"], "cannot be perturbed"),
+        (["evaluate", "--video", "a.mp4"], "end in .gif"),
+        (["export", "--out", "policy.safetensors"], "end in .onnx"),
+    ],
 )
 def test_what_cannot_be_done_is_refused(command, said, own, capsys):
     assert cli.main([command[0], str(own), *command[1:]]) == 2

@@ -118,6 +118,7 @@ def test_a_file_as_people_save_it_gives_the_same_runs(capsys):
         ("[variants.a]\n[variants.b]\nbatch = 5", ["a.toml"], "b on cartpole_swingup: unknown setting 'batch'"),
         ("[variants.a]\nagainst = b", ["a.toml"], "unknown variant 'b'"),
         ('[variants."../a"]', ["a.toml"], "names a folder"),
+        ("[variants.rate-0.001]", ["a.toml"], 'quote it: [variants."rate-0.001"]'),
     ],
 )
 def test_a_mistake_gets_one_line_before_any_run_starts(text, arguments, said, capsys):

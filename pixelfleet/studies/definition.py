@@ -79,6 +79,9 @@ class Definition(BaseModel):
     def _variant(self, name: str) -> Variant:
         if name not in self.variants:
             raise unknown("variant", name, self.variants)
+        for key, value in (self.variants[name].model_extra or {}).items():
+            if isinstance(value, dict):
+                raise UsageError(f'TOML splits a name at its dots, so quote it: [variants."{name}.{key}"]')
         if not re.fullmatch(r"\w[\w.+=, -]{0,59}", name):
             raise UsageError(f"the variant {name!r} names a folder; use up to 60 letters, digits, spaces and ._+=,-")
         return self.variants[name]
@@ -95,5 +98,6 @@ def read(name_or_file: str) -> tuple[str, Definition]:
         return path.stem, Definition.model_validate(spelling.read_toml(path))
     except ValidationError as error:
         fault = error.errors()[0]
-    hint = "; settings go under [settings]" if fault["type"] == "extra_forbidden" else ""
+    keys = f"; a study has {', '.join(Definition.model_fields)}, and settings go under [settings]"
+    hint = keys if fault["type"] == "extra_forbidden" else ""
     raise UsageError(f"{path}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}{hint}")
