@@ -45,11 +45,11 @@ def run(device: str = "auto", seconds: int = 20, **settings: Any) -> dict[str, A
     return result
 
 
-def updates(experiment: Experiment, device: torch.device) -> timing.Turn:
+def updates(experiment: Experiment, device: torch.device, compact_cycles: int = 20) -> timing.Turn:
     # One round fills the ring, and is trained on again and again. It earns whole cycles of update phases.
     cycle = int(np.lcm.reduce([experiment.actor_period, experiment.target_period, experiment.trim_period]))
     is_slow = device.type == "cpu" and experiment.preset != "compact"
-    count = cycle * (1 if is_slow else 20 if device.type == "cpu" else 100)
+    count = cycle * (1 if is_slow else compact_cycles if device.type == "cpu" else 100)
     one_round = {"actors": 1, "envs_per_actor": 1, "chunk_steps": _STORED_STEPS, "frames": 1}
     earning = {"updates_per_step": count / _STORED_STEPS, "random_steps": 0}
     experiment = experiment.model_copy(update=one_round | earning)

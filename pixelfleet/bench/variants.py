@@ -22,6 +22,8 @@ def run(device: str = "auto", seconds: int = 60, **settings: Any) -> dict[str, A
         for changes in ({}, *_VARIANTS)
     }
     with hardware.torch_threads(base.threads):
-        ms = timing.median_ms({flags: learner.updates(each, place) for flags, each in experiments.items()}, seconds)
+        # Short turns, or the machine's pace would change between one contender and the next.
+        turns = {flags: learner.updates(each, place, compact_cycles=2) for flags, each in experiments.items()}
+        ms = timing.median_ms(turns, seconds)
     rows = [{"flags": flags, "ms_per_update": taken, "cost": taken / ms[""]} for flags, taken in ms.items() if flags]
     return {"rows": rows, **base.model_dump(include={"preset", "threads", "precision"}), "ms_per_update": ms[""]}
