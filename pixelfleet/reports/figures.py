@@ -74,6 +74,7 @@ def curves(grid: Grid, against_time: bool) -> Figure:
     colors, panels = _colors(grid), [(task, group) for task, variants in grid.items() for group in _groups(variants)]
     figure, axes = _panels(len(panels), height=2.2 if len(panels) > 2 else 2.8)
     first_of_task: dict[str, Axes] = {}
+    published_lines: dict[str, Line2D] = {}
     for axis, (task, group) in zip(axes, panels, strict=True):
         lines, labels, end = [], [], 0.0
         for variant in group:
@@ -86,17 +87,18 @@ def curves(grid: Grid, against_time: bool) -> Figure:
             end = max(end, *(seed[0, -1] for seed in seeds))
         theirs = {} if against_time else published.curves(task)
         for (method, seeds), look in zip(theirs.items(), _PUBLISHED_STYLES, strict=False):
-            lines += axis.plot(*_mean(seeds, end), linewidth=1, **look)
-            labels.append(method)
+            [published_lines[method]] = axis.plot(*_mean(seeds, end), linewidth=1, **look)
         axis.set(title=task, xlabel="minutes" if against_time else "frames", ylabel="return", xlim=(0, end or 1))
         if not against_time:
             axis.xaxis.set_major_formatter(EngFormatter(sep=""))
         axis.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
         axis.grid()
-        axis.legend(lines, labels, fontsize=6, handlelength=1.5, labelspacing=0.25)
+        axis.legend(lines, labels, fontsize=7, handlelength=1.5, labelspacing=0.25)
         if first_of_task.setdefault(task, axis) is not axis:
             axis.sharey(first_of_task[task])
             axis.autoscale(axis="y")
+    if published_lines:
+        figure.legend(published_lines.values(), published_lines, loc="outside lower center", ncols=2, fontsize=7)
     return figure
 
 
