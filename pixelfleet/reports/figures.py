@@ -2,6 +2,7 @@
 
 import io
 import math
+import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -23,6 +24,7 @@ WIDTH = 7.0
 _COLORS = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #56B4E9 #882255 #999933 #332288 #44AA99".split()  # noqa: SIM905
 _PUBLISHED_STYLES: Any = ({"color": "black", "linestyle": "--"}, {"color": "gray", "linestyle": ":"})
 _MOST_VARIANTS_IN_A_PANEL = 3
+_LEGEND_LETTERS = 24
 _STYLE: Any = {
     "font.size": 8,
     "axes.titlesize": 8,
@@ -83,7 +85,7 @@ def curves(grid: Grid, against_time: bool) -> Figure:
             for seed in seeds:
                 axis.plot(*seed, color=colors[variant], linewidth=0.6, alpha=0.4)
             lines += axis.plot(*_mean(seeds), color=colors[variant], linewidth=1.8, zorder=3)
-            labels.append(f"{variant} ({len(seeds)})")
+            labels.append(textwrap.fill(f"{variant} ({len(seeds)})", _LEGEND_LETTERS))
             end = max(end, *(seed[0, -1] for seed in seeds))
         theirs = {} if against_time else published.curves(task)
         for (method, seeds), look in zip(theirs.items(), _PUBLISHED_STYLES, strict=False):
@@ -93,7 +95,7 @@ def curves(grid: Grid, against_time: bool) -> Figure:
             axis.xaxis.set_major_formatter(EngFormatter(sep=""))
         axis.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
         axis.grid()
-        axis.legend(lines, labels, fontsize=7, handlelength=1.5, labelspacing=0.25)
+        axis.legend(lines, labels, fontsize=6, handlelength=1.5, labelspacing=0.25)
         if first_of_task.setdefault(task, axis) is not axis:
             axis.sharey(first_of_task[task])
             axis.autoscale(axis="y")
