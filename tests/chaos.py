@@ -181,10 +181,10 @@ OWN_REDIS = ("kill_own_redis",)
 SHARED_REDIS = ("restart_redis_empty", "cut_write", "deliver_twice")
 
 
-def survive(faults, seed, folder):
+def survive(faults, seed, folder, **changes):
     """Does the faults to one run, in order, and checks its end. Gives what the run said."""
     chance = random.Random(seed)
-    settings = SETTINGS | {"seed": seed, "frames": ROUND_FRAMES * ROUNDS_PER_FAULT * (len(faults) + 2)}
+    settings = SETTINGS | changes | {"seed": seed, "frames": ROUND_FRAMES * ROUNDS_PER_FAULT * (len(faults) + 2)}
     with tempfile.TemporaryDirectory(dir="/tmp") as sockets, SharedRedis(sockets) as shared:
         placement = {"runtime": "ray", "run_dir": folder / "hit", "checkpoint_seconds": 0, "wandb": "offline"}
         if set(faults) & set(SHARED_REDIS):

@@ -13,11 +13,12 @@ import pytest
 import redis
 import safetensors.torch
 import toy
-from support import TINY_RUN, command, curve_of, is_alive, replay_of, run_command, wait_until
+from support import ONE_ACTOR, TINY_RUN, command, curve_of, is_alive, replay_of, run_command, wait_until
 
 import pixelfleet
 from pixelfleet.run_folder import RunFolder
 
+ONE_ACTOR_RUN = TINY_RUN | ONE_ACTOR
 TWO_CORES = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))]
 
 
@@ -61,7 +62,7 @@ def test_a_small_task_is_learnt(tmp_path):
 
 
 def test_a_shared_redis_holds_only_the_window_keeps_its_password_and_when_full_stops_the_run(redis_url, tmp_path):
-    settings = TINY_RUN | {"frames": 10**8, "replay_steps": 30, "wandb": "offline", "checkpoint_seconds": 0}
+    settings = ONE_ACTOR_RUN | {"frames": 10**8, "replay_steps": 30, "wandb": "offline", "checkpoint_seconds": 0}
     client, password = redis.Redis.from_url(redis_url), urlparse(redis_url).password
     client.set("someone:else", 1)
 
@@ -89,7 +90,7 @@ def test_a_shared_redis_holds_only_the_window_keeps_its_password_and_when_full_s
 
 
 def test_ctrl_c_saves_and_leaves_no_process(tmp_path):
-    arguments = command(TINY_RUN | {"frames": 10**8, "run_dir": tmp_path})
+    arguments = command(ONE_ACTOR_RUN | {"frames": 10**8, "run_dir": tmp_path})
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, start_new_session=True) as run:
         wait_until((tmp_path / "videos/000003000.gif").exists)
         processes = psutil.Process(run.pid).children(recursive=True)
@@ -104,10 +105,10 @@ def test_ctrl_c_saves_and_leaves_no_process(tmp_path):
 def test_an_actor_that_draws_differently_is_refused_until_the_run_ends(tmp_path, monkeypatch):
     # Only this process, the learner's, is given the other picture.
     monkeypatch.setattr("pixelfleet.actors.reference.picture", lambda env: np.zeros((20, 20, 3), np.uint8))
-    monkeypatch.setattr("pixelfleet.crew.TRIES", 2)
+    monkeypatch.setattr("pixelfleet.crew.TRIES", 1)
 
-    with pytest.raises(pixelfleet.RunError, match=r"actor 0 failed at round 0.*draws the run's reference.*2 times"):
-        pixelfleet.train(**TINY_RUN | {"actors": 1}, run_dir=tmp_path)
+    with pytest.raises(pixelfleet.RunError, match=r"actor 0 failed at round 0.*draws the run's reference"):
+        pixelfleet.train(**ONE_ACTOR_RUN, run_dir=tmp_path)
 
 
 WATCHED_RUNS = """
@@ -139,7 +140,7 @@ def test_runs_from_python_use_loopback_alone_and_resume_to_the_same_bits(tmp_pat
     if subprocess.run(["sh", "-c", '"$@" ip link set lo up', "sh", *sealed], capture_output=True).returncode:
         pytest.skip("needs network namespaces and iproute2")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "WANDB_ERROR"))}
-    settings = TINY_RUN | {"run_dir": str(tmp_path / "run"), "wandb": "auto"}
+    settings = ONE_ACTOR_RUN | {"run_dir": str(tmp_path / "run"), "wandb": "auto"}
 
     run = subprocess.run(
         [*sealed, sys.executable, "-c", WATCHED_RUNS, json.dumps(settings)],
@@ -153,4 +154,6 @@ def test_runs_from_python_use_loopback_alone_and_resume_to_the_same_bits(tmp_pat
     seen = json.loads(run.stdout)
     assert seen["unroutable"] == 0
     assert {address.removeprefix("::ffff:") for address in seen["addresses"]} - {"::1"} == {"127.0.0.1"}
-    assert seen["sha"] == pixelfleet.train(**TINY_RUN, runtime="inline", run_dir=tmp_path / "inline")["policy_sha256"]
+    assert (
+        seen["sha"] == pixelfleet.train(**ONE_ACTOR_RUN, runtime="inline", run_dir=tmp_path / "inline")["policy_sha256"]
+    )

@@ -137,7 +137,7 @@ def test_training_does_not_wait_for_wandb(tmp_path, monkeypatch):
 
 def test_a_resumed_run_is_the_same_run_in_wandb(tmp_path):
     for frames in (1500, 3000):
-        assert run_command(SETTINGS | {"run_dir": tmp_path, "frames": frames}).returncode == 0
+        pixelfleet.train(**SETTINGS | {"run_dir": tmp_path, "frames": frames, "wandb": "offline"})
 
     ids = [path.stem for path in tmp_path.glob("wandb/offline-run-*/*.wandb")]
     assert ids == [f"run-{RunFolder(tmp_path).id}"] * 2
