@@ -105,9 +105,8 @@ def test_ctrl_c_saves_and_leaves_no_process(tmp_path):
 def test_an_actor_that_draws_differently_is_refused_until_the_run_ends(tmp_path, monkeypatch):
     # Only this process, the learner's, is given the other picture.
     monkeypatch.setattr("pixelfleet.actors.reference.picture", lambda env: np.zeros((20, 20, 3), np.uint8))
-    monkeypatch.setattr("pixelfleet.crew.TRIES", 1)
 
-    with pytest.raises(pixelfleet.RunError, match=r"actor 0 failed at round 0.*draws the run's reference"):
+    with pytest.raises(pixelfleet.RunError, match=r"actor 0 failed at round 0.*draws the run's reference.*3 times"):
         pixelfleet.train(**ONE_ACTOR_RUN, run_dir=tmp_path)
 
 
