@@ -22,6 +22,6 @@ def choose_backend() -> None:
     if "MUJOCO_GL" not in os.environ and "mujoco" not in sys.modules:
         os.environ["MUJOCO_GL"] = next(filter(_works, ("egl", "osmesa")), "off")
     if os.environ.get("MUJOCO_GL") != "off":
-        # Torch's optimizers import Triton, which crashes if Mesa's LLVM was loaded first.
+        # Torch's optimizers and exporter import Triton, which crashes if Mesa's LLVM was loaded first.
         with contextlib.suppress(ImportError):
             importlib.import_module("triton")

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pixelfleet.common import user_code
+from pixelfleet.common import bfloat16, user_code
 from pixelfleet.common.config import Experiment
 from pixelfleet.common.errors import UsageError
 
@@ -23,8 +23,7 @@ class Encoder(nn.Module):
 
     def prepare(self, views: Tensor) -> Tensor:
         """(n, height, width, channels) as channels-last input. The presets' offsets are exact in bfloat16."""
-        pixels = views.permute(0, 3, 1, 2).to(self.dtype)
-        return pixels.sub_(self.offset) if self.offset else pixels
+        return bfloat16.centred(views, self.offset, self.dtype).permute(0, 3, 1, 2)
 
     def forward(self, pixels: Tensor) -> Tensor:
         if self._slice and pixels.is_cpu and not torch.compiler.is_exporting() and len(pixels) > self._slice:
@@ -57,7 +56,7 @@ class _Convolutions(Encoder):
     def _encode(self, pixels: Tensor) -> Tensor:
         hidden = pixels
         for index in range(len(self.convs)):
-            hidden = self._convolve(index, hidden).relu_()
+            hidden = bfloat16.relu_(self._convolve(index, hidden))
         return hidden.permute(0, 2, 3, 1).flatten(1)
 
     def _convolve(self, index: int, hidden: Tensor) -> Tensor:

@@ -1,9 +1,10 @@
 """One primitive: gather, stack and move uint8 images in a single pass."""
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
+
+from pixelfleet.common import kernels
 
 BLACK = -1
 
@@ -14,7 +15,7 @@ def gather_stacks(images: Tensor, stacks: Tensor, rows: Tensor, columns: Tensor)
         return gather_by_indexing(images, stacks, rows, columns)
     # Torch's indexing goes byte by byte on a CPU, and would cost more than the whole update.
     out = torch.empty((len(stacks), rows.shape[1], columns.shape[1], 3 * stacks.shape[1]), dtype=torch.uint8)
-    _gather_on_cpu(*(tensor.contiguous().numpy() for tensor in (images, stacks, rows, columns, out)))
+    _gather_on_cpu(*(tensor.contiguous() for tensor in (images, stacks, rows, columns, out)))
     return out
 
 
@@ -27,7 +28,7 @@ def gather_by_indexing(images: Tensor, stacks: Tensor, rows: Tensor, columns: Te
     return stacked.gather(2, picked).flatten(3).masked_fill_(((rows == BLACK) | (columns == BLACK))[..., None], 0)
 
 
-@numba.njit(cache=True, nogil=True)
+@kernels.operator
 def _gather_on_cpu(
     images: np.ndarray, stacks: np.ndarray, rows: np.ndarray, columns: np.ndarray, out: np.ndarray
 ) -> None:

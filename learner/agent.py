@@ -2,8 +2,8 @@
 
 import copy
 import math
+from collections import ChainMap
 from collections.abc import Mapping
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ from pixelfleet.common import seeding, user_code
 from pixelfleet.common.config import Experiment
 from pixelfleet.common.hardware import DTYPES
 from pixelfleet.common.networks import PolicyNetwork, mlp, projection
+from pixelfleet.learner.adam import Adam
 from pixelfleet.learner.draws import seeded_torch
 
 _REWARD_HIDDEN = 64
@@ -53,15 +54,12 @@ class Agent(nn.Module):
         self.log_temperature = nn.Parameter(torch.tensor(math.log(experiment.initial_temperature)))
         self.to(device)
 
-        actor_groups: list[dict[str, Any]] = [{"params": self.policy.actor.parameters()}]
-        if experiment.algorithm == "sac":
-            betas = (experiment.temperature_beta1, 0.999)
-            rate = experiment.temperature_learning_rate
-            actor_groups.append({"params": [self.log_temperature], "lr": rate, "betas": betas})
         with_critic = nn.ModuleList([self.policy.encoder, self.critic, self.reward_model])
-        critic_groups = [{"params": [weight for weight in with_critic.parameters() if weight.requires_grad]}]
-        self.actor_optimizer = _adam(actor_groups, experiment.learning_rate, device)
-        self.critic_optimizer = _adam(critic_groups, experiment.learning_rate, device)
+        self.critic_optimizer = Adam(with_critic.parameters(), experiment.learning_rate)
+        self.actor_optimizers = [Adam(self.policy.actor.parameters(), experiment.learning_rate)]
+        if experiment.algorithm == "sac":
+            rate, beta1 = experiment.temperature_learning_rate, experiment.temperature_beta1
+            self.actor_optimizers.append(Adam([self.log_temperature], rate, beta1))
 
         followers: list[tuple[nn.Module, nn.Module, float]] = [
             (self.target_critic.twins, self.critic.twins, experiment.target_rate),
@@ -81,7 +79,7 @@ class Agent(nn.Module):
     def tensors(self) -> dict[str, Tensor]:
         """The whole state, as the live tensors."""
         state = self.state_dict()
-        moments = {**self.actor_optimizer.state, **self.critic_optimizer.state}
+        moments = ChainMap(*(optimizer.moments for optimizer in (self.critic_optimizer, *self.actor_optimizers)))
         for name, parameter in self.named_parameters():
             state |= {f"adam.{name}.{key}": value for key, value in moments.get(parameter, {}).items()}
         return state
@@ -104,16 +102,3 @@ def _initialize(networks: nn.Module, experiment: Experiment) -> None:
         middle = layer.weight.shape[-1] // 2
         weight = layer.weight[:, :, middle, middle] if is_conv and experiment.conv_init == "delta" else layer.weight
         weight.copy_(nn.init.orthogonal_(torch.empty(weight.shape), math.sqrt(2) if is_conv else 1, generator))
-
-
-def _adam(groups: list[dict[str, Any]], rate: float, device: torch.device) -> torch.optim.Adam:
-    optimizer = torch.optim.Adam(groups, rate, fused=True, capturable=device.type == "cuda")
-    # Made now rather than at the first step, so that the state has one shape from the start.
-    for group in optimizer.param_groups:
-        for parameter in group["params"]:
-            optimizer.state[parameter] = {
-                "step": parameter.new_zeros(()),
-                "exp_avg": torch.zeros_like(parameter),
-                "exp_avg_sq": torch.zeros_like(parameter),
-            }
-    return optimizer

@@ -1,9 +1,8 @@
-"""Replays the update as CUDA graphs, one for each phase."""
+"""Replays a recording of the update, one for each phase: a CUDA graph, or on a CPU a tape."""
 
 import functools
 import logging
 import math
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,6 +10,9 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from pixelfleet.common import user_code
+from pixelfleet.common.config import Experiment
+from pixelfleet.learner import tape
 from pixelfleet.learner.draws import Draws
 from pixelfleet.learner.ring import Batch
 from pixelfleet.learner.update import Phase, Report, Update
@@ -21,10 +23,22 @@ _WARM_UPS = 3
 # The second use has new inputs, and so shows a value that was frozen into the graph.
 _CHECKED_USES = 2
 # cuDNN's sums are not repeatable, and Adam's first step turns a tiny gradient's sign into a whole step.
-_TOLERANCE = 0.1
+CUDA_TOLERANCE = 0.1
+# A tape keeps every intermediate tensor. For a larger batch that costs more than the Python that it spares.
+_MOST_TAPED_PIXELS = 400_000
 
 Step = Callable[[], Report]
 Capture = Callable[[Step], Step]
+
+
+def fastest(update: Update, experiment: Experiment, device: torch.device) -> "Update | GraphedUpdate":
+    if device.type == "cuda":
+        return GraphedUpdate(update, device, capture_on_cuda, CUDA_TOLERANCE)
+    pixels = experiment.batch_size * max(experiment.critic_views, experiment.target_views) * experiment.image_size**2
+    is_small = experiment.encoder == "compact" and pixels <= _MOST_TAPED_PIXELS
+    # A user's function may do work in Python or NumPy, which a tape would miss.
+    has_own_code = any(map(user_code.is_path, experiment.augment.split("+")))
+    return GraphedUpdate(update, device, tape.record, 0) if is_small and not has_own_code else update
 
 
 def capture_on_cuda(work: Step) -> Step:
@@ -51,8 +65,8 @@ class GraphedUpdate:
     A graph's first uses are checked against an eager update. If one fails, all updates are eager from then on.
     """
 
-    def __init__(self, update: Update, device: torch.device, capture: Capture = capture_on_cuda) -> None:
-        self._update, self._device, self._capture = update, device, capture
+    def __init__(self, update: Update, device: torch.device, capture: Capture, tolerance: float) -> None:
+        self._update, self._device, self._capture, self._tolerance = update, device, capture, tolerance
         self._inputs: list[Tensor] = []
         self._replays: dict[Phase, Step] = {}
         self._checks: Counter[Phase] = Counter()
@@ -69,7 +83,7 @@ class GraphedUpdate:
             self._checks[phase] += 1
             self.eager_because = self._find_fault(phase)
             if self.eager_because:
-                logger.warning(f"Training goes on without CUDA graphs, and so more slowly: {self.eager_because}")
+                logger.warning(f"Training goes on without recorded updates, and so more slowly: {self.eager_because}")
         if self.eager_because:
             return self._eager(phase)
         # The next replay overwrites the graph's outputs.
@@ -77,9 +91,7 @@ class GraphedUpdate:
 
     def _eager(self, phase: Phase) -> Report:
         images, *rest = self._inputs
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=".*capturable=True.*")
-            return self._update(phase, images, Batch(*rest[: len(Batch._fields)]), Draws(*rest[len(Batch._fields) :]))
+        return self._update(phase, images, Batch(*rest[: len(Batch._fields)]), Draws(*rest[len(Batch._fields) :]))
 
     def _find_fault(self, phase: Phase) -> str | None:
         """Captures the phase's graph if need be, and compares it with an eager update. Leaves the agent as it was."""
@@ -93,7 +105,7 @@ class GraphedUpdate:
                 return f"the capture failed: {error}"
         found = self._effects(self._replays[phase])
         for name, effect in expected.items():
-            if (found[name] - effect).norm().nan_to_num(math.inf) > _TOLERANCE * effect.norm():
+            if (found[name] - effect).norm().nan_to_num(math.inf) > self._tolerance * effect.norm():
                 return f"a replay and an eager update disagree on {name}"
         return None
 

@@ -13,9 +13,9 @@ from pixelfleet.common import hardware, policy, seeding
 from pixelfleet.common.config import Experiment
 from pixelfleet.common.errors import RunError
 from pixelfleet.common.schedule import Schedule
+from pixelfleet.learner import graphs
 from pixelfleet.learner.agent import Agent
 from pixelfleet.learner.draws import Draws, draw, seeded_torch
-from pixelfleet.learner.graphs import GraphedUpdate
 from pixelfleet.learner.ring import Batch, Ring, RingSize, stage
 from pixelfleet.learner.update import Phase, Update
 
@@ -35,8 +35,7 @@ class Learner:
         self._acting_policy = policy.Policy(experiment, action_size)
         size = RingSize.of(experiment, episode_steps)
         self.ring = Ring(experiment, action_size, size, ring_device(size, device))
-        update = Update(experiment, self.agent)
-        self.update = GraphedUpdate(update, device) if device.type == "cuda" else update
+        self.update = graphs.fastest(Update(experiment, self.agent), experiment, device)
         if device.type == "cuda":
             torch.cuda.set_device(device)
             torch.backends.cudnn.benchmark = experiment.cuda_kernels == "fastest"

@@ -9,6 +9,7 @@ from pixelfleet.common import distributions
 from pixelfleet.common.config import Experiment
 from pixelfleet.common.views import Viewer
 from pixelfleet.learner import losses, trimming
+from pixelfleet.learner.adam import descend
 from pixelfleet.learner.agent import Agent
 from pixelfleet.learner.augmentations import Effects
 from pixelfleet.learner.draws import Draws
@@ -130,7 +131,7 @@ class Update:
             reward_loss = losses.reward_loss(agent.reward_model(joined).view(shape), batch.reward)
             report["reward_loss"] = reward_loss.detach()
             loss = loss + experiment.reward_weight * reward_loss
-        _descend(agent.critic_optimizer, loss)
+        descend(loss, agent.critic_optimizer)
         return report
 
     def _move_actor(self, encoded: Tensor, noise: Tensor) -> Report:
@@ -142,18 +143,9 @@ class Update:
             report |= {"entropy": -log_prob.detach().mean(), "temperature": agent.log_temperature.detach().exp()}
             target_entropy = self._experiment.target_entropy * action.shape[1]
             loss = loss + losses.temperature_loss(agent.log_temperature, log_prob, target_entropy)
-        _descend(agent.actor_optimizer, loss)
+        descend(loss, *agent.actor_optimizers)
         return report
 
 
 def _by_view(per_sample: Tensor) -> Tensor:
     return per_sample.transpose(0, 1).flatten(0, 1)
-
-
-def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
-    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-    for parameter in parameters:
-        parameter.grad = None
-    # Naming the inputs skips the critic's weight gradients in the actor's step.
-    loss.backward(inputs=parameters)
-    optimizer.step()

@@ -8,6 +8,7 @@ from test_graphs import CASES, eager_and_graphed
 from test_ring import counting_rounds
 
 import pixelfleet
+from pixelfleet.learner.graphs import capture_on_cuda
 from pixelfleet.learner.learner import Learner
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -23,7 +24,7 @@ def _repeatable_float32():
 
 @pytest.mark.parametrize("case", CASES)
 def test_graphs_equal_eager_updates(case):
-    eager, graphed, eager_because = eager_and_graphed(tiny(**CASES[case]), "cuda")
+    eager, graphed, eager_because = eager_and_graphed(tiny(**CASES[case]), "cuda", capture_on_cuda)
 
     assert eager_because is None
     torch.testing.assert_close(eager, graphed, rtol=1e-3, atol=1e-5)

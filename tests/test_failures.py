@@ -23,7 +23,7 @@ from pixelfleet.common import hardware, presets
 from pixelfleet.common.errors import ServiceFault
 from pixelfleet.crew import Member
 from pixelfleet.learner.checkpoints import Checkpoints
-from pixelfleet.learner.update import Update
+from pixelfleet.learner.graphs import GraphedUpdate
 from pixelfleet.replay_service.service import MemoryStore
 from pixelfleet.run_folder import RunFolder
 from pixelfleet.training import Training
@@ -106,7 +106,7 @@ def test_with_every_checkpoint_damaged_nothing_is_touched(tmp_path):
 
 def test_a_stop_in_the_middle_of_a_round_saves_its_start(finished, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        on_call(patch, Update, "__call__", 40, lambda *_: signal.raise_signal(signal.SIGINT))
+        on_call(patch, GraphedUpdate, "__call__", 40, lambda *_: signal.raise_signal(signal.SIGINT))
         with pytest.raises(KeyboardInterrupt):
             train(tmp_path)
 

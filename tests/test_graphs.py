@@ -1,14 +1,15 @@
-"""A CUDA graph repeats recorded kernels on fixed addresses. So does the tape here, which needs no GPU."""
+"""A CUDA graph repeats recorded kernels on fixed addresses. So does the tape, which needs no GPU."""
+
+from unittest import mock
 
 import pytest
 import torch
 from support import tiny, trained_looking_agent, update_inputs
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from pixelfleet.common.gather import gather_by_indexing
+from pixelfleet.learner import graphs, tape
 from pixelfleet.learner.augmentations import EFFECTS
-from pixelfleet.learner.graphs import GraphedUpdate
+from pixelfleet.learner.graphs import CUDA_TOLERANCE, GraphedUpdate
 from pixelfleet.learner.update import Phase, Update
 
 CASES = {
@@ -21,50 +22,13 @@ CASES = {
     "a random half": {"trim": "hard", "trim_by": "random"},
     **{name: {"encoder": name, "image_size": 48} for name in ("nature", "impala", "dreamer", "patches:Patches")},
 }
-UNCAPTURABLE = {torch.Tag.data_dependent_output, torch.Tag.nondeterministic_seeded}
 
 
-class Tape(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.calls = []
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        assert not UNCAPTURABLE & set(operation.tags), f"{operation} reads back to the host, or draws at random"
-        assert operation is not torch.ops.aten.lift_fresh.default, "a tensor is made from Python data"
-        if operation is torch.ops.aten.index.Tensor:
-            assert all(index is None or index.dtype != torch.bool for index in args[1]), "a mask sets a shape"
-        else:
-            assert torch.Tag.dynamic_output_shape not in operation.tags, f"the shape of {operation} depends on data"
-        result = operation(*args, **(kwargs or {}))
-        if operation.namespace == "aten" and not operation.is_view:
-            self.calls.append((operation, args, kwargs or {}, result))
-        return result
-
-    @torch.no_grad()
-    def replay(self):
-        for operation, args, kwargs, result in self.calls:
-            for recorded, new in zip(tree_leaves(result), tree_leaves(operation(*args, **kwargs)), strict=True):
-                if recorded is not None and recorded is not new:
-                    recorded.copy_(new)
-
-
-def capture_on_tape(work):
-    with Tape() as tape:
-        report = work()
-
-    def replay():
-        tape.replay()
-        return report
-
-    return replay
-
-
-def eager_and_graphed(experiment, device, **options):
+def eager_and_graphed(experiment, device, capture):
     """The reports of six updates, and the state after them, each way; and why the graphs were given up."""
     eager, graphed = trained_looking_agent(experiment, device), trained_looking_agent(experiment, device)
     update = Update(experiment, eager)
-    replayed = GraphedUpdate(Update(experiment, graphed), torch.device(device), **options)
+    replayed = GraphedUpdate(Update(experiment, graphed), torch.device(device), capture, CUDA_TOLERANCE)
     eager_reports, graphed_reports = [], []
     for number in range(1, 7):
         phase, (images, *tuples) = Phase.of(experiment, number), update_inputs(experiment, seed=number)
@@ -76,19 +40,46 @@ def eager_and_graphed(experiment, device, **options):
 
 @pytest.mark.parametrize("case", CASES)
 def test_update_replayed_from_a_tape_equals_the_eager_one(case, monkeypatch):
-    monkeypatch.setattr("pixelfleet.common.views.gather_stacks", gather_by_indexing)
+    monkeypatch.setattr("pixelfleet.common.views.gather_stacks", gather_by_indexing)  # As on CUDA.
 
-    eager, graphed, eager_because = eager_and_graphed(tiny(**CASES[case]), "cpu", capture=capture_on_tape)
+    eager, graphed, eager_because = eager_and_graphed(tiny(**CASES[case]), "cpu", tape.record)
 
     assert eager_because is None
     torch.testing.assert_close(eager, graphed, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_the_tape_holds_numbas_kernels_too(precision):
+    experiment = tiny("compact", precision=precision, trim="soft", target_views=2)
+
+    eager, graphed, eager_because = eager_and_graphed(experiment, "cpu", tape.record)
+
+    assert eager_because is None
+    torch.testing.assert_close(eager, graphed, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_taped"),
+    [
+        ({}, True),
+        ({"augment": "shift+cutout"}, True),
+        ({"batch_size": 1001}, False),
+        ({"augment": "shift+pixelfleet.learner.augmentations:cutout"}, False),
+        ({"encoder": "patches:Patches"}, False),
+    ],
+)
+def test_a_cpu_tapes_only_small_updates_that_run_no_code_of_the_users(settings, is_taped):
+    experiment = tiny("compact", **settings)
+    update = Update(experiment, trained_looking_agent(experiment))
+
+    assert (graphs.fastest(update, experiment, torch.device("cpu")) is not update) == is_taped
+
+
 @pytest.mark.parametrize("fault", [lambda x: x.sum().item(), lambda x: x[x > 0], torch.randn_like, torch.nonzero])
 def test_the_tape_refuses_what_a_graph_cannot_hold(fault):
     values = torch.ones(3)
-    with pytest.raises(AssertionError), Tape():
-        fault(values)
+    with pytest.raises(RuntimeError, match="draws at random, or passes data"):
+        tape.record(lambda: fault(values))
 
 
 def capture_that_fails(work):
@@ -102,12 +93,13 @@ def capture_that_does_nothing(work):
 
 
 def capture_that_freezes_its_inputs(work):
-    with Tape() as tape:
-        report = work()
-    for index, (operation, args, kwargs, result) in enumerate(tape.calls):
-        if operation is torch.ops.aten.repeat.default:
-            tape.calls[index] = (operation, (args[0].clone(), *args[1:]), kwargs, result)
-    return lambda: tape.replay() or report
+    def repeat_unseen_copy(tensor, *counts, repeat=torch.Tensor.repeat):
+        copy = torch.empty_like(tensor)
+        copy.numpy()[:] = tensor.numpy()
+        return repeat(copy, *counts)
+
+    with mock.patch.object(torch.Tensor, "repeat", repeat_unseen_copy):
+        return tape.record(work)
 
 
 @pytest.mark.parametrize(
@@ -118,10 +110,8 @@ def capture_that_freezes_its_inputs(work):
         (capture_that_freezes_its_inputs, "disagree"),
     ],
 )
-def test_a_faulty_graph_is_found_and_training_goes_on_undisturbed(capture, reason, monkeypatch):
-    monkeypatch.setattr("pixelfleet.common.views.gather_stacks", gather_by_indexing)
-
-    eager, graphed, eager_because = eager_and_graphed(tiny(), "cpu", capture=capture)
+def test_a_faulty_graph_is_found_and_training_goes_on_undisturbed(capture, reason):
+    eager, graphed, eager_because = eager_and_graphed(tiny(), "cpu", capture)
 
     assert reason in eager_because
     torch.testing.assert_close(eager, graphed, rtol=0, atol=0)

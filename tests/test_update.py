@@ -3,6 +3,7 @@ import torch
 from oracle import Oracle
 from support import tiny, trained_looking_agent, update_inputs
 
+from pixelfleet.learner.adam import Adam, descend
 from pixelfleet.learner.agent import Agent
 from pixelfleet.learner.update import Phase, Update
 
@@ -116,3 +117,18 @@ def test_first_convolutions_are_orthogonal_with_the_relu_gain(preset):
     torch.testing.assert_close(rows @ rows.T, 2 * torch.eye(8))
     assert conv.weight.count_nonzero() == (8 * 8 if preset == "rad" else 8 * 8 * 9)
     assert not conv.bias.any()
+
+
+def test_adam_takes_torchs_own_steps_whatever_a_weights_layout_and_leaves_an_unused_one():
+    random = torch.Generator().manual_seed(0)
+    start, pulls = torch.randn(3, 4, generator=random).T, torch.randn(5, 4, 3, generator=random)
+    ours, torchs, unused = (torch.nn.Parameter(start.clone()) for _ in range(3))
+    optimizer, reference = Adam([ours, unused], 0.01, beta1=0.5), torch.optim.Adam([torchs], 0.01, (0.5, 0.999))
+
+    for pull in pulls:
+        descend(ours.flatten() @ pull.flatten(), optimizer)
+        torchs.grad = pull
+        reference.step()
+
+    torch.testing.assert_close(ours, torchs)
+    assert torch.equal(unused, start)
