@@ -47,7 +47,7 @@ def intensity(images: Tensor, random: Tensor) -> Tensor:
 def random_convolution(images: Tensor, random: Tensor) -> Tensor:
     """Each sample has 3x3 filters of its own, with Xavier's deviation."""
     filters = math.sqrt(2 / (27 + 27)) * _normal(random[:, :81]).reshape(-1, 3, 3, 3)
-    side_by_side = images.transpose(0, 1).flatten(1, 2)
+    side_by_side = images.transpose(0, 1).flatten(1, 2).contiguous(memory_format=torch.channels_last)
     return F.conv2d(side_by_side, filters, padding=1, groups=len(images)).unflatten(1, (-1, 3)).transpose(0, 1)
 
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from pixelfleet.common import user_code
+from pixelfleet.common import views
 from pixelfleet.common.config import Experiment
 from pixelfleet.learner import tape
 from pixelfleet.learner.draws import Draws
@@ -25,7 +25,7 @@ _CHECKED_USES = 2
 # cuDNN's sums are not repeatable, and Adam's first step turns a tiny gradient's sign into a whole step.
 CUDA_TOLERANCE = 0.1
 # A tape keeps every intermediate tensor. For a larger batch that costs more than the Python that it spares.
-_MOST_TAPED_PIXELS = 400_000
+_MOST_TAPED_VALUES = 10_000_000
 
 Step = Callable[[], Report]
 Capture = Callable[[Step], Step]
@@ -35,10 +35,10 @@ def fastest(update: Update, experiment: Experiment, device: torch.device) -> "Up
     if device.type == "cuda":
         return GraphedUpdate(update, device, capture_on_cuda, CUDA_TOLERANCE)
     pixels = experiment.batch_size * max(experiment.critic_views, experiment.target_views) * experiment.image_size**2
-    is_small = experiment.encoder == "compact" and pixels <= _MOST_TAPED_PIXELS
-    # A user's function may do work in Python or NumPy, which a tape would miss.
-    has_own_code = any(map(user_code.is_path, experiment.augment.split("+")))
-    return GraphedUpdate(update, device, tape.record, 0) if is_small and not has_own_code else update
+    is_small = pixels * max(experiment.conv_channels, 3 * experiment.stack) <= _MOST_TAPED_VALUES
+    # The others make many large tensors, or are a user's, whose work outside torch a tape would miss.
+    is_plain = experiment.encoder == "compact" and experiment.augment in views.MOVES
+    return GraphedUpdate(update, device, tape.record, 0) if is_small and is_plain else update
 
 
 def capture_on_cuda(work: Step) -> Step:

@@ -62,8 +62,8 @@ def test_the_tape_holds_numbas_kernels_too(precision):
     ("settings", "is_taped"),
     [
         ({}, True),
-        ({"augment": "shift+cutout"}, True),
-        ({"batch_size": 1001}, False),
+        ({"augment": "translate", "trim": "soft"}, True),
+        ({"batch_size": 3000}, False),
         ({"augment": "shift+pixelfleet.learner.augmentations:cutout"}, False),
         ({"encoder": "patches:Patches"}, False),
     ],
