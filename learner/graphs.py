@@ -24,7 +24,7 @@ _WARM_UPS = 3
 _CHECKED_USES = 2
 # cuDNN's sums are not repeatable, and Adam's first step turns a tiny gradient's sign into a whole step.
 CUDA_TOLERANCE = 0.1
-# A tape keeps every intermediate tensor. For a larger batch that costs more than the Python that it spares.
+# A tape keeps every intermediate tensor, and a larger update spends little of its time in Python.
 _MOST_TAPED_VALUES = 10_000_000
 
 Step = Callable[[], Report]
