@@ -24,11 +24,11 @@ OTHER = np.array([[715, 756, 482, 469, 701], [377, 415, 387, 400, 421], [832, 73
 
 
 def test_statistics_are_rliables():
-    # From rliable 1.2.0's get_interval_estimates. The intervals' ends differ by the luck of resampling.
+    # From rliable 1.2.0's get_interval_estimates. The intervals' ends differ by resampling's luck, or by method.
     for estimate, (value, low, high), luck in [
         (statistics.estimate(statistics.mean, [*ONE]), (630.52380952, 593.1, 666.6), 1.5),
         (statistics.estimate(statistics.interquartile_mean, [*ONE]), (638.63636364, 575.2, 698.6), 2.5),
-        (statistics.estimate_pair(statistics.improvement, [*ONE], [*OTHER]), (0.56190476, 0.371, 0.743), 0.01),
+        (statistics.improvement([*ONE], [*OTHER]), (0.56190476, 0.371, 0.743), 0.02),
     ]:
         assert estimate.value == pytest.approx(value)
         assert estimate[1:] == pytest.approx((low, high), abs=luck)
@@ -50,7 +50,22 @@ SEEDS = st.lists(st.integers(0, 5), min_size=1, max_size=6).map(np.array)
 
 @given(SEEDS, SEEDS)
 def test_the_probabilities_of_beating_each_other_add_up_to_one(one, other):
-    assert statistics.improvement([one], [other]) + statistics.improvement([other], [one]) == pytest.approx(1)
+    wins, losses = statistics.improvement([one], [other]), statistics.improvement([other], [one])
+
+    assert wins.value + losses.value == pytest.approx(1)
+    if wins.low is not None:
+        assert wins.low <= wins.value <= wins.high
+        assert wins.low + losses.high == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("tasks", "gap"), [(1, 0), (1, 2), (4, 1)])
+def test_a_probabilitys_interval_holds_the_truth_with_three_seeds(tasks, gap):
+    truth = scipy.stats.norm.cdf(gap / 2**0.5)
+    trials = np.random.default_rng(0).normal(size=(150, 2, tasks, 3))
+
+    estimates = [statistics.improvement([*one + gap], [*other]) for one, other in trials]
+
+    assert np.mean([low <= truth <= high for _, low, high in estimates]) > 0.85
 
 
 @pytest.mark.parametrize(("mark", "drq", "drqv2"), [(100_000, 702, 334), (500_000, 882, 759)])

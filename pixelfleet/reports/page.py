@@ -20,9 +20,10 @@ A score is the mean return of one evaluation's episodes, for the first policy at
 sample standard deviation between seeds. The interquartile mean drops a quarter of the runs, rounded down, at each end.
 "All tasks" has only the variants with a score on every task, and weighs each task's raw return the same.
 
-Brackets hold 95% intervals, given from {statistics.FEWEST_SEEDS} seeds on. Those of means and probabilities come from
+Brackets hold 95% intervals, given from {statistics.FEWEST_SEEDS} seeds on. Those of means come from
 {statistics.RESAMPLES:,} bootstrap resamples of the seeds within each task; with fewer than about 10 seeds they are too
 narrow. A difference of means has Welch's interval, and a ratio of spreads the F-test's. Both take returns to be normal.
+A probability has Newcombe's interval for the Mann-Whitney statistic.
 
 `results.json` has each run's resolved settings."""
 

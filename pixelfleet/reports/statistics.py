@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy.optimize
 import scipy.stats
 
 Scores = Sequence[np.ndarray]
@@ -12,6 +13,7 @@ Statistic = Callable[[Scores], np.ndarray]
 
 FEWEST_SEEDS = 3
 RESAMPLES = 20_000
+_NORMAL_BOUND = scipy.stats.norm.ppf(0.975)
 
 
 class Estimate(NamedTuple):
@@ -34,12 +36,6 @@ def spread(scores: Scores) -> np.ndarray:
     return np.mean([seeds.std(-1, ddof=1) for seeds in scores], 0)
 
 
-def improvement(one: Scores, other: Scores) -> np.ndarray:
-    """The probability that a seed of `one` beats a seed of `other`, on a task drawn at random. A tie counts half."""
-    signs = (np.sign(ours[..., None] - theirs[..., None, :]) for ours, theirs in zip(one, other, strict=True))
-    return np.mean([(1 + sign.mean((-2, -1))) / 2 for sign in signs], 0)
-
-
 def estimate(statistic: Statistic, scores: Scores) -> Estimate:
     """With the 95% percentile interval of a bootstrap that resamples the seeds within each task."""
     value = float(statistic(scores))
@@ -56,9 +52,24 @@ def estimate(statistic: Statistic, scores: Scores) -> Estimate:
     return Estimate(value, float(interval.low), float(interval.high))
 
 
-def estimate_pair(statistic: Callable[[Scores, Scores], np.ndarray], one: Scores, other: Scores) -> Estimate:
-    """The two sides are resampled independently."""
-    return estimate(lambda both: statistic(both[: len(one)], both[len(one) :]), [*one, *other])
+def improvement(one: Scores, other: Scores) -> Estimate:
+    """The probability that a seed of `one` beats a seed of `other`, on a task drawn at random. A tie counts half.
+
+    The 95% interval is method 5 of Newcombe (2006). A bootstrap's shrinks to a point when the sides do not overlap.
+    """
+    signs = [np.sign(ours[:, None] - theirs) for ours, theirs in zip(one, other, strict=True)]
+    value, counts = float(np.mean([(1 + sign.mean()) / 2 for sign in signs])), np.array([sign.shape for sign in signs])
+    if counts.min() < FEWEST_SEEDS:
+        return Estimate(value)
+
+    def excess(true: float) -> float:
+        dependence = (counts.mean(1) - 1) * ((1 - true) / (2 - true) + true / (1 + true))
+        variance = np.sum(true * (1 - true) * (1 + dependence) / counts.prod(1)) / len(one) ** 2
+        return abs(true - value) - _NORMAL_BOUND * np.sqrt(variance)
+
+    # A value of exactly 0 or 1 is itself a root, so the search starts just inside.
+    inside = np.clip(value, 1e-9, 1 - 1e-9)
+    return Estimate(value, *(scipy.optimize.brentq(excess, inside, end) for end in (0, 1)))
 
 
 def difference_of_means(one: Scores, other: Scores) -> Estimate:

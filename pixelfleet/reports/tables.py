@@ -124,7 +124,7 @@ class _Table:
                     self._mark,
                     variant,
                     against,
-                    statistics.estimate_pair(statistics.improvement, one, other),
+                    statistics.improvement(one, other),
                     statistics.difference_of_means(one, other),
                     statistics.ratio_of_spreads(*one, *other) if len(one) == 1 else None,
                 )
