@@ -28,7 +28,7 @@ def test_statistics_are_rliables():
     for estimate, (value, low, high), luck in [
         (statistics.estimate(statistics.mean, [*ONE]), (630.52380952, 593.1, 666.6), 1.5),
         (statistics.estimate(statistics.interquartile_mean, [*ONE]), (638.63636364, 575.2, 698.6), 2.5),
-        (statistics.improvement([*ONE], [*OTHER]), (0.56190476, 0.371, 0.743), 0.02),
+        (statistics.improvement([*ONE], [*OTHER]), (0.56190476, 0.371, 0.743), 0.01),
     ]:
         assert estimate.value == pytest.approx(value)
         assert estimate[1:] == pytest.approx((low, high), abs=luck)
