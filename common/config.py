@@ -20,6 +20,8 @@ from pixelfleet.common.errors import UsageError, unknown
 
 Precision = Literal["float32", "bfloat16"]
 ENCODERS = ("drq", "compact", "nature", "impala", "dreamer")
+# With fewer, the outermost bins would reach in among the values that rewards can add up to.
+_FEWEST_BINS = 12
 
 
 class _Settings(BaseModel):
@@ -127,8 +129,18 @@ class Experiment(_Settings):
     """The same for its convolutions and projection; by default the target rate, except in rad and qtrim."""
     target_convolutions: Literal["own", "shared"] = "own"
     """Whether the target has a slow copy of the convolutions."""
+    twin_value: Literal["min", "mean"] = "min"
+    """What the target and the actor take of the two critics' Q-values."""
+    value_bins: int = Field(default=0, ge=0, le=1024)
+    """If not 0, each critic gives a histogram of this many bins. Only for dm_control's tasks."""
+    error_scaling: Literal["none", "relative"] = "none"
+    """Whether the squared errors of Q-values and of rewards are each divided by their running mean."""
     reward_weight: float = Field(default=0.0, ge=0)
     """The weight of an extra loss: predicting a sample's rewards from the critic's features and the action."""
+    past_action_weight: float = Field(default=0.0, ge=0)
+    """The same for telling, from those features, which actions were taken between the stack's images."""
+    future_weight: float = Field(default=0.0, ge=0)
+    """The same for picking out of the batch, given the actions, the features that follow n steps later."""
     initial_temperature: float = Field(default=0.1, gt=0)
     """SAC's first temperature."""
     target_entropy: float = Field(default=-1.0, lt=0.69)
@@ -162,6 +174,8 @@ class Experiment(_Settings):
     """If not 0, the encoder reads each image but the newest as its difference from the next, times this."""
     features: int = Field(default=50, ge=2, le=8192)
     """The width of the projections."""
+    projections: Literal["own", "shared"] = "own"
+    """Whether the actor, the critic and the target each project the convolutions' output, or share the critic's."""
     feature_activation: Literal["tanh", "none"] = "tanh"
     """What follows a projection's LayerNorm."""
     hidden: int = Field(default=1024, ge=2, le=8192)
@@ -203,6 +217,10 @@ class Experiment(_Settings):
     def envs(self) -> int:
         return self.actors * self.envs_per_actor
 
+    @property
+    def has_bounded_values(self) -> bool:
+        return not user_code.is_path(self.task) and self.discount < 1
+
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         if 2 * self.margin >= self.image_size:
@@ -211,6 +229,12 @@ class Experiment(_Settings):
             raise ValueError("trim_low and trim_high leave no sample to augment; their sum must be under 1")
         if self.trim_phase >= self.trim_period:
             raise ValueError(f"trim_phase must be under trim_period, {self.trim_period}")
+        if self.past_action_weight and self.stack == 1:
+            raise ValueError("one image shows no past action; with stack 1, past_action_weight must be 0")
+        if 0 < self.value_bins < _FEWEST_BINS:
+            raise ValueError(f"value_bins must be 0, or {_FEWEST_BINS} or more")
+        if self.value_bins and not self.has_bounded_values:
+            raise ValueError("value_bins needs a task of dm_control and a discount under 1, which bound the Q-values")
         if self.replay_steps < self.n_step * self.envs:
             raise ValueError(f"replay_steps must hold n_step steps of each environment, {self.n_step * self.envs}")
         return self

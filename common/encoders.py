@@ -14,12 +14,14 @@ _CACHED_VALUES = 1_800_000
 
 class Encoder(nn.Module):
     outputs: int
+    """Before `projection`, which is empty unless the actor and the critic share one."""
     _slice: int | None = None
 
     def __init__(self, experiment: Experiment, dtype: torch.dtype) -> None:
         super().__init__()
         self.dtype, self.offset, self.scale = dtype, experiment.pixel_offset, experiment.pixel_scale
         self.motion_gain = experiment.motion_gain
+        self.projection = nn.Sequential()
 
     def prepare(self, views: Tensor) -> Tensor:
         """(n, height, width, channels) as channels-last input. The presets' offsets are exact in bfloat16."""
@@ -27,8 +29,8 @@ class Encoder(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         if self._slice and pixels.is_cpu and not torch.compiler.is_exporting() and len(pixels) > self._slice:
-            return torch.cat([self._encode(part) for part in pixels.split(self._slice)])
-        return self._encode(pixels)
+            return self.projection(torch.cat([self._encode(part) for part in pixels.split(self._slice)]))
+        return self.projection(self._encode(pixels))
 
     def _encode(self, pixels: Tensor) -> Tensor:
         raise NotImplementedError

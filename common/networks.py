@@ -27,7 +27,12 @@ class LayerNorm(nn.LayerNorm):
         return super().forward(inputs.float())
 
 
-def projection(encoded: int, experiment: Experiment, dtype: torch.dtype) -> nn.Sequential:
+def own_projection(encoded: int, experiment: Experiment, dtype: torch.dtype) -> nn.Sequential:
+    """Empty where the encoder holds the one that all share."""
+    return _projection(encoded, experiment, dtype) if experiment.projections == "own" else nn.Sequential()
+
+
+def _projection(encoded: int, experiment: Experiment, dtype: torch.dtype) -> nn.Sequential:
     layers = nn.Sequential(Dense(encoded, experiment.features, dtype), LayerNorm(experiment.features))
     return layers.append(nn.Tanh()) if experiment.feature_activation == "tanh" else layers
 
@@ -49,8 +54,11 @@ class PolicyNetwork(nn.Module):
         super().__init__()
         outputs = 2 * action_size if experiment.algorithm == "sac" else action_size
         self.encoder = make_encoder(experiment, dtype)
+        if experiment.projections == "shared":
+            self.encoder.projection = _projection(self.encoder.outputs, experiment, dtype)
         self.actor = nn.Sequential(
-            projection(self.encoder.outputs, experiment, dtype), mlp(experiment.features, outputs, experiment, dtype)
+            own_projection(self.encoder.outputs, experiment, dtype),
+            mlp(experiment.features, outputs, experiment, dtype),
         )
 
     def forward(self, views: Tensor) -> Tensor:

@@ -12,8 +12,6 @@ Values = dict[str, Any]
 
 # Neither the compact networks nor feeding a GPU keeps many threads busy.
 _MOST_THREADS_FOR_LIGHT_WORK = 4
-# The length of such a task's step is unknown; this looks about as far ahead as compact does on the suite.
-_OWN_TASKS_DISCOUNT = 0.98
 
 
 def _drq(task: str) -> Values:
@@ -77,16 +75,21 @@ def _compact(task: str) -> Values:
         "updates_per_step": 2.0,
         "batch_size": 64,
         "n_step": 3,
+        "discount": 0.97,
         "actor_features": "reused",
         "target_rate": 0.05,
         "target_convolutions": "shared",
-        "reward_weight": 30.0,
+        "twin_value": "mean",
+        "error_scaling": "relative",
+        "reward_weight": 0.3,
+        "future_weight": 0.5,
         "initial_temperature": 0.3,
         "target_entropy": -0.5,
         "encoder": "compact",
         "pixel_offset": 96.0,
         "pixel_scale": 64.0,
         "motion_gain": 2.0,
+        "projections": "shared",
         "hidden": 256,
         "hidden_norm": "layer",
     }
@@ -116,7 +119,8 @@ def defaults(given: Mapping[str, Any]) -> Values:
     if chosen.encoder == "compact":
         following["conv_strides"] = (2, 2, 1)
     if named.preset == "compact":
-        following["discount"] = _OWN_TASKS_DISCOUNT if is_own else 0.97 ** (chosen.action_repeat / 8)
+        following["value_bins"] = 101 if chosen.has_bounded_values else 0
+        following["past_action_weight"] = 5.0 if chosen.stack > 1 else 0.0
     return Experiment().model_dump() | following | values
 
 

@@ -11,28 +11,12 @@ from torch import Tensor, nn
 from pixelfleet.common import seeding, user_code
 from pixelfleet.common.config import Experiment
 from pixelfleet.common.hardware import DTYPES
-from pixelfleet.common.networks import PolicyNetwork, mlp, projection
+from pixelfleet.common.networks import PolicyNetwork
+from pixelfleet.learner import losses
 from pixelfleet.learner.adam import Adam
+from pixelfleet.learner.critic import Critic
 from pixelfleet.learner.draws import seeded_torch
-
-_REWARD_HIDDEN = 64
-
-
-class Critic(nn.Module):
-    def __init__(self, experiment: Experiment, encoded: int, action_size: int, dtype: torch.dtype) -> None:
-        super().__init__()
-        self.projection = projection(encoded, experiment, dtype)
-        self.twins = nn.ModuleList(mlp(experiment.features + action_size, 1, experiment, dtype) for _ in range(2))
-
-    def forward(self, encoded: Tensor, action: Tensor) -> Tensor:
-        """Q-values as (critics, batch)."""
-        return self.values(self.join(encoded, action))
-
-    def join(self, encoded: Tensor, action: Tensor) -> Tensor:
-        return torch.cat([self.projection(encoded), action], 1)
-
-    def values(self, joined: Tensor) -> Tensor:
-        return torch.stack([twin(joined) for twin in self.twins]).squeeze(2)
+from pixelfleet.learner.predictions import Predictions
 
 
 class Agent(nn.Module):
@@ -42,19 +26,19 @@ class Agent(nn.Module):
         with seeded_torch(seeding.derive(experiment.seed, "own weights"), torch.device("cpu")):
             self.policy = PolicyNetwork(experiment, action_size, dtype)
         self.critic = Critic(experiment, self.policy.encoder.outputs, action_size, dtype)
-        narrow = experiment.model_copy(update={"hidden": _REWARD_HIDDEN})
-        inputs = experiment.features + action_size
-        self.reward_model = mlp(inputs, 1, narrow, torch.float32) if experiment.reward_weight else nn.Sequential()
+        self.critic_scaling = losses.scaling(experiment)
+        self.predictions = Predictions(experiment, action_size, dtype)
         # A user's encoder keeps the weights that it came with.
-        encoders = [] if user_code.is_path(experiment.encoder) else [self.policy.encoder]
-        _initialize(nn.ModuleList([*encoders, self.policy.actor, self.critic, self.reward_model]), experiment)
+        encoder = self.policy.encoder.projection if user_code.is_path(experiment.encoder) else self.policy.encoder
+        _initialize(nn.ModuleList([encoder, self.policy.actor, self.critic, self.predictions]), experiment)
+        self.critic.start_near_zero()
         self.target_critic = copy.deepcopy(self.critic).requires_grad_(False)
         own_convolutions = experiment.target_convolutions == "own"
         self.target_encoder = copy.deepcopy(self.policy.encoder).requires_grad_(False) if own_convolutions else None
         self.log_temperature = nn.Parameter(torch.tensor(math.log(experiment.initial_temperature)))
         self.to(device)
 
-        with_critic = nn.ModuleList([self.policy.encoder, self.critic, self.reward_model])
+        with_critic = nn.ModuleList([self.policy.encoder, self.critic, self.predictions])
         self.critic_optimizer = Adam(with_critic.parameters(), experiment.learning_rate)
         self.actor_optimizers = [Adam(self.policy.actor.parameters(), experiment.learning_rate)]
         if experiment.algorithm == "sac":
@@ -65,10 +49,10 @@ class Agent(nn.Module):
             (self.target_critic.twins, self.critic.twins, experiment.target_rate),
             (self.target_critic.projection, self.critic.projection, experiment.encoder_target_rate),
         ]
-        if self.target_encoder is not None and [*self.target_encoder.parameters()]:
+        if self.target_encoder is not None:
             followers.append((self.target_encoder, self.policy.encoder, experiment.encoder_target_rate))
         self._followers: list[tuple[list[Tensor], list[Tensor], float]] = [
-            ([*slow.parameters()], [*fast.parameters()], rate) for slow, fast, rate in followers
+            ([*slow.parameters()], [*fast.parameters()], rate) for slow, fast, rate in followers if [*slow.parameters()]
         ]
 
     @torch.no_grad()

@@ -24,6 +24,10 @@ class Batch(NamedTuple):
     discount: Tensor
     """The weight of the value at `next_stack`."""
     next_stack: Tensor
+    past_actions: Tensor
+    """Those taken between the images of `stack`, joined; 0 before the episode's start."""
+    later_actions: Tensor
+    """Those after `action` that led to `next_stack`, joined; 0 after the episode's end."""
 
 
 class RingSize(NamedTuple):
@@ -112,12 +116,16 @@ class Ring:
         discounts = torch.where(same_episode, experiment.discount * self._discount[following], 1).cumprod(-1)
         rewards = self._reward[following] * same_episode
         final = following.gather(-1, same_episode.sum(-1, keepdim=True) - 1)
+        back = torch.arange(experiment.stack - 1, 0, -1, device=self.device)
+        past_actions = self._action[(following[..., :1] - back * experiment.envs) % self._steps]
         return Batch(
             stack=self._stack(following[..., :1]),
             action=self._action[following[..., 0]],
             reward=rewards[..., 0] + (rewards[..., 1:] * discounts[..., :-1]).sum(-1),
             discount=discounts[..., -1],
             next_stack=torch.cat([self._stack(final)[..., 1:], self._reached[final]], -1),
+            past_actions=(past_actions * (back <= ages[..., :1])[..., None]).flatten(-2),
+            later_actions=(self._action[following] * same_episode[..., None])[..., 1:, :].flatten(-2),
         )
 
     def _stack(self, entries: Tensor) -> Tensor:

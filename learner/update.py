@@ -52,11 +52,11 @@ class Update:
         samples = len(batch.stack)
 
         next_pixels = self._pixels(images, batch.next_stack, draws.next_offsets, draws.next_numbers, augmented)
-        target = self._target(next_pixels, batch, draws.next_noise)
+        target, next_features = self._target(next_pixels, batch, draws.next_noise)
         pixels = self._pixels(images, batch.stack, draws.offsets, draws.numbers, augmented)
         encoded = self._encoder(pixels)
         # A trimming update has reported the Q-values of its whole batch already.
-        report = self._move_critic(encoded, batch, target) | report
+        report = self._move_critic(encoded, batch, target, next_features) | report
 
         if phase.moves_actor:
             with torch.no_grad():
@@ -82,6 +82,9 @@ class Update:
         if self._experiment.algorithm == "sac":
             return distributions.squashed_gaussian(output, noise)
         return distributions.perturbed_mean(output, noise), output.new_zeros(len(output))
+
+    def _of_twins(self, q: Tensor) -> Tensor:
+        return q.amin(0) if self._experiment.twin_value == "min" else q.mean(0)
 
     def _entropy_bonus(self, log_prob: Tensor) -> Tensor:
         return -self.agent.log_temperature.detach().exp() * log_prob
@@ -110,34 +113,38 @@ class Update:
         return batch, draws._replace(offsets=offsets, next_offsets=next_offsets), augmented
 
     @torch.no_grad()
-    def _target(self, pixels: Tensor, batch: Batch, noise: Tensor) -> Tensor:
-        agent = self.agent
+    def _target(self, pixels: Tensor, batch: Batch, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """With the features of the next observation's first view."""
+        agent, critic = self.agent, self.agent.target_critic
         encoded = self._encoder(pixels)
         action, log_prob = self._act(encoded, _by_view(noise))
         if agent.target_encoder is not None:
             encoded = agent.target_encoder(pixels)
         shape = (self._experiment.target_views, len(batch.stack))
-        next_q = agent.target_critic(encoded, action).view(2, *shape)
-        return losses.td_target(batch.reward, batch.discount, next_q, self._entropy_bonus(log_prob).view(shape))
+        features = critic.projection(encoded)
+        next_q = self._of_twins(critic.values(critic.outputs(features, action))).view(shape)
+        target = losses.td_target(batch.reward, batch.discount, next_q, self._entropy_bonus(log_prob).view(shape))
+        return target, features[: len(target)]
 
-    def _move_critic(self, encoded: Tensor, batch: Batch, target: Tensor) -> Report:
-        experiment, agent = self._experiment, self.agent
-        shape = (experiment.critic_views, len(target))
-        joined = agent.critic.join(encoded, batch.action.repeat(experiment.critic_views, 1))
-        q = agent.critic.values(joined).view(2, *shape)
-        loss = losses.critic_loss(q, target)
-        report = {"q": q[:, 0].detach(), "critic_loss": loss.detach(), "target": target.mean()}
-        if experiment.reward_weight:
-            reward_loss = losses.reward_loss(agent.reward_model(joined).view(shape), batch.reward)
-            report["reward_loss"] = reward_loss.detach()
-            loss = loss + experiment.reward_weight * reward_loss
-        descend(loss, agent.critic_optimizer)
-        return report
+    def _move_critic(self, encoded: Tensor, batch: Batch, target: Tensor, next_features: Tensor) -> Report:
+        agent, critic = self.agent, self.agent.critic
+        shape = (self._experiment.critic_views, len(target))
+        features = critic.projection(encoded)
+        outputs = critic.outputs(features, batch.action.repeat(shape[0], 1)).unflatten(1, shape)
+        q = critic.values(outputs)
+        error = losses.critic_loss(q, target)
+        if critic.bins:
+            loss = losses.binned_critic_loss(outputs, critic.bins.histogram(target))
+        else:
+            loss = agent.critic_scaling(error)
+        extra_losses, report = agent.predictions(features.unflatten(0, shape), next_features, batch)
+        descend(sum(extra_losses, loss), agent.critic_optimizer)
+        return {"q": q[:, 0].detach(), "critic_loss": error.detach(), "target": target.mean()} | report
 
     def _move_actor(self, encoded: Tensor, noise: Tensor) -> Report:
         agent = self.agent
         action, log_prob = self._act(encoded, noise)
-        loss = losses.actor_loss(agent.critic(encoded, action), self._entropy_bonus(log_prob))
+        loss = losses.actor_loss(self._of_twins(agent.critic(encoded, action)), self._entropy_bonus(log_prob))
         report = {"actor_loss": loss.detach()}
         if self._experiment.algorithm == "sac":
             report |= {"entropy": -log_prob.detach().mean(), "temperature": agent.log_temperature.detach().exp()}

@@ -83,7 +83,7 @@ def _packed_replay(plan: Plan) -> float:
 
 
 def _state_bytes(experiment: Experiment) -> float:
-    """The encoder, two projections and three MLPs, in float32, each with Adam's moments and a target."""
+    """The encoder, up to two projections and three MLPs, in float32, each with Adam's moments and a target."""
     encoder = make_encoder(experiment, torch.float32)
     heads = 2 * encoder.outputs * experiment.features + 3 * experiment.hidden * (
         experiment.hidden + experiment.features

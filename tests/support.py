@@ -74,7 +74,11 @@ def update_inputs(experiment, seed=0):
     action = torch.from_numpy(random.uniform(-1, 1, (samples, ACTIONS))).float()
     reward, discount = torch.from_numpy(random.random((2, samples))).float()
     draws = Draws(*(column[0] for column in draw(experiment, ACTIONS, 1, 0.4, random)))
-    return images, Batch(stack, action, reward, discount, next_stack), draws
+    past, later = (
+        torch.from_numpy(random.uniform(-1, 1, (samples, (count - 1) * ACTIONS))).float()
+        for count in (experiment.stack, experiment.n_step)
+    )
+    return images, Batch(stack, action, reward, discount, next_stack, past, later), draws
 
 
 def flags(settings):

@@ -33,7 +33,7 @@ def test_ratio_and_lag_are_exact_and_the_bits_are_inlines(actors, lag, ratio, tm
     summary, rows = RunFolder(tmp_path / "ray").summary(), replay_of(tmp_path / "ray")
     assert summary["launches"][0]["runtime"] == "ray"
     checkpoint = safetensors.torch.load_file(tmp_path / "ray/checkpoints/000000012.safetensors")
-    assert checkpoint["adam.critic.projection.0.bias.step"] == summary["updates"] == (steps - 12) * ratio
+    assert checkpoint["adam.critic.twins.0.0.bias.step"] == summary["updates"] == (steps - 12) * ratio
     np.testing.assert_array_equal(rows.policy_version, np.maximum(0, rows.round - lag))
     np.testing.assert_array_equal(np.bincount(rows.actor[rows.step > 0]), [36] * actors)
 
@@ -55,10 +55,9 @@ def test_a_small_task_is_learnt(tmp_path):
 
     summary = pixelfleet.train(**TINY_RUN | budget | learning, runtime="ray", run_dir=tmp_path)
 
-    # Of 20, the best policy gets about 18. One that is blind can serve only one side.
-    assert curve_of(tmp_path)[0][1] < 5
+    # Of 20, the best policy gets about 18. One that is blind can serve only one side, and so gets under 10.
+    assert curve_of(tmp_path)[0][1] < 10 < min(summary["eval_returns"])
     assert summary["eval_return"] > 14
-    assert min(summary["eval_returns"]) > 10
 
 
 def test_a_shared_redis_holds_only_the_window_keeps_its_password_and_when_full_stops_the_run(redis_url, tmp_path):

@@ -20,6 +20,7 @@ from pixelfleet.replay_service.episodes import Episode
 from pixelfleet.replay_service.service import MemoryStore, ReplayService
 
 CPU = torch.device("cpu")
+NO_ACTION = [0.0] * ACTIONS
 
 
 class CountingEnvironment:
@@ -50,15 +51,18 @@ class CountingEnvironment:
         return outcome
 
     def read(self, tick, n_step, gamma):
-        stack, action, _, _ = self.steps[tick]
-        total, weight = 0.0, 1.0
+        stack = self.steps[tick][0]
+        action_from = {before[-1]: action for before, action, _, _ in self.steps}
+        past = [action_from[old] if old != new else NO_ACTION for old, new in itertools.pairwise(stack)]
+        total, weight, actions = 0.0, 1.0, [NO_ACTION] * n_step
         for ahead in range(n_step):
-            _, _, outcome, next_stack = self.steps[tick + ahead]
+            _, actions[ahead], outcome, next_stack = self.steps[tick + ahead]
             total += weight * outcome.reward
             weight *= gamma * outcome.discount
             if outcome.last:
                 break
-        return stack, action, pytest.approx(total, rel=1e-5), pytest.approx(weight, rel=1e-5), next_stack
+        total, weight = pytest.approx(total, rel=1e-5), pytest.approx(weight, rel=1e-5)
+        return stack, actions[0], total, weight, next_stack, np.ravel(past).tolist(), np.ravel(actions[1:]).tolist()
 
 
 def counting_rounds(experiment, lengths, count):
@@ -81,7 +85,7 @@ def counting_rounds(experiment, lengths, count):
 
 def read_back(images, batch):
     numbers = images[:, 0, 0, 0].long() * 256 + images[:, 0, 0, 1]
-    columns = numbers[batch.stack], batch.action, batch.reward, batch.discount, numbers[batch.next_stack]
+    columns = batch._replace(stack=numbers[batch.stack], next_stack=numbers[batch.next_stack])
     return list(zip(*(column.tolist() for column in columns), strict=True))
 
 
@@ -99,7 +103,7 @@ def everything_in(ring):
     planned_extra=st.sampled_from([0, 20]),
 )
 @example(actors=2, envs_per_actor=1, chunk_steps=4, stack=3, n_step=3, shortest=5, planned_extra=0)
-def test_stacks_and_returns_equal_a_brute_force_reading(shortest, planned_extra, **settings):
+def test_stacks_returns_and_actions_equal_a_brute_force_reading(shortest, planned_extra, **settings):
     envs_in_all = settings["actors"] * settings["envs_per_actor"]
     experiment = tiny(replay_steps=12 * envs_in_all, random_steps=10**6, discount=0.9, **settings)
     envs, rounds = counting_rounds(experiment, (shortest, shortest + 3), 40 // experiment.chunk_steps)

@@ -75,14 +75,14 @@ def test_a_study_survives_a_failure_a_kill_and_a_stop_and_skips_what_is_done(fin
 
 @pytest.mark.parametrize("preset", [{}, {"preset": "compact"}])
 @pytest.mark.parametrize("name", definition.BUILT_IN)
-def test_built_in_variants_all_differ_and_default_to_a_papers_preset(name, preset):
+def test_built_in_variants_all_differ_and_default_to_the_preset_in_question(name, preset):
     cells = definition.read(name)[1].cells(preset, (), (), ())
 
     experiments = {presets.expand(cell.settings | {"task": cell.task}) for cell in cells}
 
     assert len(experiments) == len(cells) > 3
     assert {experiment.preset for experiment in experiments} == {
-        preset.get("preset", "rad" if name == "trimming" else "drq")
+        preset.get("preset", {"trimming": "rad", "ingredients": "compact"}.get(name, "drq"))
     }
 
 

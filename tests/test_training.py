@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
 from PIL import Image
 from support import (
     INLINE_RUN,
@@ -79,16 +80,20 @@ def test_saved_policy_acts(finished):
         policy.act(images[:3] / 255)
 
 
-def test_evaluate_scores_the_saved_policy_on_the_same_states_with_either_renderer(finished, capsys):
-    def returns(*flags):
-        assert cli.main(["evaluate", finished["run_dir"], "--eval-episodes", "3", *flags]) == 0
+def test_evaluate_scores_the_saved_policy_on_the_same_states_with_either_renderer(finished, tmp_path, capsys):
+    def returns(policy, *flags):
+        assert cli.main(["evaluate", str(policy), "--eval-episodes", "3", *flags]) == 0
         return [float(word) for word in capsys.readouterr().out.partition("by episode:")[2].split()]
 
-    ours = returns()
+    # A blind policy's returns depend on the first states alone.
+    seeing, blind = Path(finished["run_dir"], "policy.safetensors"), tmp_path / "policy.safetensors"
+    weights = safetensors.torch.load_file(seeing)
+    weights["encoder.convs.0.weight"].zero_()
+    safetensors.torch.save_file(weights, blind, safetensors.safe_open(seeing, "pt").metadata())
 
-    assert len(ours) == 3
-    assert returns("--renderer", "mujoco") == pytest.approx(ours, rel=0.1)
-    assert returns("--seed", "2") != ours
+    assert len({*returns(blind)}) == 3
+    assert returns(blind, "--renderer", "mujoco") == returns(blind) != returns(blind, "--seed", "2")
+    assert returns(finished["run_dir"], "--renderer", "mujoco") != returns(finished["run_dir"])
 
 
 def test_the_seed_decides_the_result(finished, tmp_path):

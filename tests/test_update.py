@@ -16,6 +16,10 @@ CASES = {
     "plain sac": {"augment": "none", "target_views": 1, "critic_views": 1},
     "drqv2": {"preset": "drqv2"},
     "compact": {"preset": "compact"},
+    "compact without bins": {"preset": "compact", "value_bins": 0, "twin_value": "min"},
+    "compact with views": {"preset": "compact", "target_views": 2, "critic_views": 2, "reward_scale": 4},
+    "compact dropping": {"preset": "compact", "trim": "hard", "trimmed": "drop", "projections": "own"},
+    "compact with a slow encoder": {"preset": "compact", "target_convolutions": "own", "n_step": 1},
 }
 CRITIC = ("policy.encoder", "critic")
 
@@ -30,16 +34,16 @@ def update_beside_oracle(experiment):
     if experiment.trim != "off":
         scores = oracle.trim()
         expected |= {"trim_low": scores[0], "trim_high": scores[-1]}
-    critic_loss = oracle.critic_loss()
-    reward_loss = oracle.reward_loss() if experiment.reward_weight else 0
-    gradients = oracle.gradients(critic_loss + experiment.reward_weight * reward_loss, (*CRITIC, "reward_model"))
+    losses, total = oracle.critic_losses()
+    gradients = oracle.gradients(total, (*CRITIC, "predictions"))
     # The actor comes after the critic's step, which the test of Adam below checks.
     oracle.read_weights(agent, CRITIC if experiment.actor_features == "fresh" else "critic")
     actor_loss, temperature_loss = oracle.actor_and_temperature_losses()
     gradients |= oracle.gradients(actor_loss, "policy.actor")
     if experiment.algorithm == "sac":
         gradients |= oracle.gradients(temperature_loss, "log_temperature")
-    return agent, report, expected | {"critic_loss": critic_loss.item(), "actor_loss": actor_loss.item()}, gradients
+    losses["actor_loss"] = actor_loss
+    return agent, report, expected | {name: loss.item() for name, loss in losses.items()}, gradients
 
 
 @pytest.mark.parametrize("case", CASES)
