@@ -18,7 +18,7 @@ from pixelfleet import cli
 from pixelfleet.common import presets
 from pixelfleet.run_folder import RunFolder
 from pixelfleet.studies import copying, definition
-from pixelfleet.studies.scheduler import gpu_share
+from pixelfleet.studies.scheduler import gpu_share, slots_that_fit
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SHARED = {name: value for name, value in INLINE_RUN.items() if name not in ("runtime", "trim", "wandb")}
@@ -137,6 +137,19 @@ def test_runs_share_a_gpu_only_as_far_as_its_memory_and_the_cores_go(needed, gpu
 
     assert runs == 1 or (runs * needed < gpu and runs <= cores)
     assert runs > 1 or cores < 2 or 2 * (needed + 2e9) > gpu
+
+
+@pytest.mark.parametrize(
+    ("resources", "slots"),
+    [
+        ({"num_cpus": 1, "memory": 1e9}, 16),
+        ({"num_cpus": 3, "memory": 1e9}, 5),
+        ({"num_cpus": 1, "memory": 9e9}, 3),
+        ({"num_cpus": 0, "num_gpus": 0.2, "memory": 1e9}, 10),
+    ],
+)
+def test_one_machine_is_asked_for_as_many_slots_as_its_scarcest_resource_allows(resources, slots):
+    assert slots_that_fit(resources, {"CPU": 16.0, "GPU": 2.0, "memory": 32e9}) == slots
 
 
 def test_a_copy_that_is_cut_off_at_any_file_resumes_to_the_same_bits(finished):

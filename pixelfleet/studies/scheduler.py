@@ -1,4 +1,4 @@
-"""Asks Ray for a slot per run, and gives each slot that comes the next run in line."""
+"""Asks Ray for slots, and gives each that comes the next run in line."""
 
 import logging
 import math
@@ -30,6 +30,7 @@ _MOST_SLOTS = 256
 # Allowances: for a slot's own process, and for CUDA's context, cuDNN's workspaces and the graphs' pools.
 _SLOT_BYTES, _CUDA_BYTES = 100e6, 2e9
 _MOST_RUNS_PER_GPU = 8
+_NAMES_IN_RAY = {"num_cpus": "CPU", "num_gpus": "GPU", "memory": "memory"}
 
 
 def gpu_share(needed_bytes: float, gpu_bytes: float, cores_per_gpu: float) -> float:
@@ -53,6 +54,10 @@ def slot_resources(plans: Sequence[Plan]) -> dict[str, float]:
     return {"num_cpus": min(threads, max(node.get("CPU", 0) for node in nodes) or threads), "memory": memory}
 
 
+def slots_that_fit(resources: Mapping[str, float], machine: Mapping[str, float]) -> int:
+    return min(int(machine[_NAMES_IN_RAY[name]] / amount) for name, amount in resources.items() if amount)
+
+
 class Scheduler:
     def __init__(self, name: str, runs: Sequence[Run], code: Bundle, on_failure: Callable[[Run, str], None]) -> None:
         self._name, self._runs, self._on_failure = name, runs, on_failure
@@ -63,8 +68,10 @@ class Scheduler:
         self._losses = Counter[Path]()
         self._lock = threading.Lock()
 
-    def run(self, resources: Mapping[str, Any], stop: threading.Event, progress: ProgressLine) -> None:
-        slots, patience = min(len(self._runs), _MOST_SLOTS), self._runs[0].plan.placement.patience_seconds
+    def run(self, resources: Mapping[str, Any], can_grow: bool, stop: threading.Event, progress: ProgressLine) -> None:
+        # A slot that waits makes a cluster grow. It also makes Ray collect garbage in every process, every 10 s.
+        most = _MOST_SLOTS if can_grow else slots_that_fit(resources, ray.nodes()[0]["Resources"])
+        slots, patience = min(len(self._runs), most), self._runs[0].plan.placement.patience_seconds
         with ThreadPoolExecutor(slots) as pool:
             try:
                 serving, was_busy = {pool.submit(self._serve, resources, stop) for _ in range(slots)}, time.monotonic()

@@ -83,4 +83,5 @@ def _carry_out(runs: Sequence[Run], of: int, manifest: Manifest, folder: Path, r
     ):
         manifest.write(folder)
         logger.info(f"Study in {folder}: {len(runs)} of {of} runs are left, on {plans[0].device.type}")
-        Scheduler(folder.resolve().name, runs, code, note_failure).run(slot_resources(plans), stop, progress)
+        scheduler = Scheduler(folder.resolve().name, runs, code, note_failure)
+        scheduler.run(slot_resources(plans), can_grow=bool(ray_address), stop=stop, progress=progress)
