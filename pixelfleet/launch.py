@@ -125,7 +125,8 @@ class _Launch:
         self._folder.open(experiment, plan.task.reference, record)
         mirror = self._monitors.enter_context(open_mirror(plan))
         line = self._monitors.enter_context(open_line(experiment.frames, frames))
-        return Recorder(plan, ProgressView(line), mirror)
+        last_returns = self._checkpoint.progress.eval_returns if self._checkpoint else []
+        return Recorder(plan, ProgressView(line, last_returns), mirror)
 
     def _mark(self, status: str) -> None:
         if self._recorder:

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import select
 import subprocess
 import tomllib
@@ -136,3 +137,11 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
     os.close(terminal)
 
     assert all(part in shown.decode() for part in ("━", "4,500/4,500 frames", "updates/s", "return", "left"))
+
+
+def test_a_resumed_run_shows_its_last_return_until_the_next_evaluation(tmp_path, capsys):
+    before = train(tmp_path, frames=1500)
+
+    train(tmp_path, frames=1800)
+
+    assert re.search(rf"1,800/1,800 frames .* return {before['eval_return']:.0f} ", capsys.readouterr().err)

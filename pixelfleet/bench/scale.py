@@ -96,7 +96,7 @@ def _train(experiment: Experiment, make_runtime: on_ray.MakeRuntime) -> dict[str
         # Every recorded chunk starts an episode, so episodes are as long as chunks.
         task = checking.examine(experiment)._replace(episode_steps=experiment.chunk_steps)
         plan = Plan(experiment, placement, folder, rollouts.CPU, task)
-        recorder = Recorder(plan, ProgressView(ProgressLine(experiment.frames, 0, None)), lambda row: None)
+        recorder = Recorder(plan, ProgressView(ProgressLine(experiment.frames, 0, None), []), lambda row: None)
         with on_ray.open_ray(plan, False, make_runtime) as runtime:
             _StandInTraining(plan, runtime, recorder, StopSwitch(), time.monotonic()).run(None)
         return system.pace(folder.path)

@@ -1,9 +1,10 @@
 """A progress bar on a terminal, and plain lines elsewhere."""
 
 import logging
+import statistics
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -36,10 +37,10 @@ class ProgressLine:
 class ProgressView:
     """Of one run."""
 
-    def __init__(self, line: ProgressLine) -> None:
+    def __init__(self, line: ProgressLine, last_returns: Sequence[float]) -> None:
         self._budget, self._line = line.total, line
         self._recent = deque[tuple[float, int, int]](maxlen=_PACE_ROUNDS)
-        self._return = "-"
+        self._return = f"{statistics.fmean(last_returns):.0f}" if last_returns else "-"
 
     def show_evaluation(self, row: Row) -> None:
         self._return = f"{row.values['eval/return']:.0f}"
