@@ -17,8 +17,8 @@ from test_wandb import offline_records
 from pixelfleet import cli
 from pixelfleet.common import presets
 from pixelfleet.run_folder import RunFolder
-from pixelfleet.studies import copying, definition
-from pixelfleet.studies.scheduler import gpu_share, slots_that_fit
+from pixelfleet.studies import copying, definition, grid
+from pixelfleet.studies.scheduler import gpu_share, in_line, slots_that_fit
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SHARED = {name: value for name, value in INLINE_RUN.items() if name not in ("runtime", "trim", "wandb")}
@@ -94,6 +94,15 @@ def test_a_dry_run_lists_the_runs_seed_by_seed_and_writes_nothing(capsys):
     assert lines == [f"runs/trimming-compact/{cell}/seed{seed}{ending}" for seed in (7, 8) for cell in cells]
     assert len(dry_run(capsys, EXAMPLES / "study.toml")) == 9
     assert not [*Path().iterdir()]
+
+
+def test_within_each_seed_the_runs_with_most_updates_start_first():
+    tasks = ["cartpole_swingup", "walker_walk", "cheetah_run"]  # With action repeats of 8, 2 and 4.
+    runs = grid.resolve(definition.read("planet")[1].cells({"preset": "compact"}, tasks, [2, 1], ()), Path("study"))
+
+    order = [(run.entry.seed, run.entry.task) for run in in_line(runs)]
+
+    assert order == [(seed, task) for seed in (2, 1) for task in ("walker_walk", "cheetah_run", "cartpole_swingup")]
 
 
 def test_a_file_as_people_save_it_gives_the_same_runs(capsys):

@@ -1,5 +1,6 @@
 """Asks Ray for slots, and gives each that comes the next run in line."""
 
+import itertools
 import logging
 import math
 import threading
@@ -58,11 +59,22 @@ def slots_that_fit(resources: Mapping[str, float], machine: Mapping[str, float])
     return min(int(machine[_NAMES_IN_RAY[name]] / amount) for name, amount in resources.items() if amount)
 
 
+def in_line(runs: Sequence[Run]) -> list[Run]:
+    """Of each seed, those with the most updates come first, so that the slots end at about the same time."""
+    seeds = itertools.groupby(runs, lambda run: run.entry.seed)
+    return [run for _, same_seed in seeds for run in sorted(same_seed, key=_updates, reverse=True)]
+
+
+def _updates(run: Run) -> float:
+    experiment = run.plan.experiment
+    return experiment.frames / experiment.action_repeat * experiment.updates_per_step
+
+
 class Scheduler:
     def __init__(self, name: str, runs: Sequence[Run], code: Bundle, on_failure: Callable[[Run, str], None]) -> None:
         self._name, self._runs, self._on_failure = name, runs, on_failure
         self._code = ray.put(code)
-        self._waiting = deque(runs)
+        self._waiting = deque(in_line(runs))
         self._frames: dict[Path, int] = {}
         self._states: dict[Path, str] = {run.entry.place: "waiting" for run in runs}
         self._losses = Counter[Path]()
