@@ -33,7 +33,7 @@ services:
       context: .
       dockerfile: deploy/Dockerfile
       args:
-        BASE: ${BASE_IMAGE:-debian:bookworm-slim}
+        BASE: ${BASE_IMAGE:-python:3.14-slim}
     command: learner
     depends_on: *after-redis
     # Only long enough to become the owner of ./runs, whose user id no file here can know.

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar, get_args, get_origin
+from typing import Any, Literal, Self, get_args, get_origin
 
 from pydantic import (
     BaseModel,
@@ -263,10 +263,7 @@ class Placement(_Settings):
     """How long the learner waits for a chunk or an evaluation before it replaces the part."""
 
 
-Settings = TypeVar("Settings", bound=_Settings)
-
-
-def parse(model: type[Settings], values: Mapping[str, Any]) -> Settings:
+def parse[Settings: _Settings](model: type[Settings], values: Mapping[str, Any]) -> Settings:
     """Validates `values`, and words the first fault as one line."""
     try:
         return model.model_validate(values)

@@ -1,16 +1,15 @@
-ARG BASE=debian:bookworm-slim
+ARG BASE=python:3.14-slim
 FROM ${BASE}
 WORKDIR /opt/pixelfleet
 
 # cpu, or default for CUDA 13, or cu126 for older drivers and cards.
 ARG TORCH_BUILD=cpu
 # With an empty package, so that a change to the code does not install everything again.
-COPY pyproject.toml constraints.txt ./
+COPY .python-version pyproject.toml constraints.txt ./
 COPY scripts/setup.sh scripts/
-RUN apt-get update -qq && apt-get install -y -qq --no-install-recommends ca-certificates \
-    && mkdir pixelfleet && touch pixelfleet/__init__.py README.md \
-    && EXTRAS= PIP_NO_CACHE_DIR=1 scripts/setup.sh \
-    && rm -rf /var/lib/apt/lists/* \
+RUN mkdir pixelfleet && touch pixelfleet/__init__.py README.md \
+    && EXTRAS= PIP_NO_CACHE_DIR=1 UV_NO_CACHE=1 scripts/setup.sh \
+    && rm -rf .uv /var/lib/apt/lists/* \
     && useradd --uid 1000 --create-home pixelfleet \
     && install -d -m 700 -o pixelfleet /state
 

@@ -24,6 +24,7 @@ file_mounts:
   ~/pixelfleet/pixelfleet: pixelfleet
   ~/pixelfleet/deploy: deploy
   ~/pixelfleet/scripts: scripts
+  ~/pixelfleet/.python-version: .python-version
   ~/pixelfleet/pyproject.toml: pyproject.toml
   ~/pixelfleet/constraints.txt: constraints.txt
   ~/pixelfleet/README.md: README.md

@@ -5,7 +5,7 @@ That spares a small update its Python, its autograd and most of its allocations.
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,10 +14,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 aten = torch.ops.aten
-Result = TypeVar("Result")
 
 
-def record(work: Callable[[], Result]) -> Callable[[], Result]:
+def record[Result](work: Callable[[], Result]) -> Callable[[], Result]:
     """Gives a function that repeats `work`, into the tensors that it gave this time."""
     with _Tape() as tape:
         result = work()

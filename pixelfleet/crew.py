@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Generic, TypeVar
 
 from pixelfleet.common.errors import RunError, ServiceFault
 
@@ -12,15 +11,14 @@ logger = logging.getLogger(__name__)
 TRIES = 3
 EVALUATOR = "the evaluator"
 
-Result = TypeVar("Result")
-Work = Callable[[int], Future[Result]]
+type Work[Result] = Callable[[int], Future[Result]]
 
 
 def actor_name(index: int) -> str:
     return f"actor {index}"
 
 
-class Member(Generic[Result]):
+class Member[Result]:
     """One part, which does numbered jobs in order. `start` puts up a new one where the finished jobs left off."""
 
     def __init__(

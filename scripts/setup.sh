@@ -4,7 +4,8 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-TORCH=2.13.0
+TORCH=2.16.0
+LAST_TORCH_FOR_CU126=2.14.1
 EXTRAS=${EXTRAS-dev}
 
 has() { command -v "$1" >/dev/null; }
@@ -29,34 +30,23 @@ install_system() {
   return 1
 }
 
-find_python() {
-  for name in ${PYTHON:-python3 python3.12 python3.11}; do
-    if "$name" -c 'import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])' 2>/dev/null; then
-      echo "$name"
-      return
-    fi
-  done
-  return 1
+# pip cannot leave out a dependency's dependency, as pyproject.toml asks, nor fetch a Python.
+install_uv() {
+  local folder=$PWD/.uv
+  (
+    cd / # Any Python will do, and in the checkout pyenv would insist on that of .python-version.
+    python3 -c 'import ensurepip' 2>/dev/null || install_system python3-venv python3-pip || {
+      echo "Please install Python's venv module: sudo apt-get install python3-venv" >&2
+      exit 1
+    }
+    python3 -m venv "$folder"
+  )
+  .uv/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt uv
 }
 
 make_venv() {
-  local python
-  if ! python=$(find_python); then
-    install_system python3.11 python3.11 || install_system python3.12 python3.12 || true
-    python=$(find_python) || {
-      echo "Please install Python 3.11 or 3.12, or name one: make PYTHON=/path/to/python3.12" >&2
-      exit 1
-    }
-  fi
-  if ! "$python" -c 'import ensurepip' 2>/dev/null; then
-    local package
-    package=$("$python" -c 'import sys; print("python%d.%d-venv" % sys.version_info[:2])')
-    install_system "$package" python3-pip || {
-      echo "Please install Python's venv module: sudo apt-get install $package" >&2
-      exit 1
-    }
-  fi
-  "$python" -m venv .venv
+  [[ $(.venv/bin/python --version 2>/dev/null) == "Python $(<.python-version)."* ]] ||
+    .uv/bin/uv venv --quiet --clear --seed --python "${PYTHON:-$(<.python-version)}"
 }
 
 torch_build() {
@@ -72,23 +62,28 @@ torch_build() {
   fi
 }
 
-pip_install() {
-  .venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt "$@"
-}
+install_packages() { .uv/bin/uv pip install --quiet --python .venv --constraints constraints.txt "$@"; }
 
-# pip would use one core, and compile the libraries' tests too. A few files are written for other Pythons, and fail.
+# uv would compile the libraries' tests too. A few files are written for other Pythons, and fail.
 compile_modules() {
   .venv/bin/python -W ignore -m compileall -qq -j 0 -x '/tests/' .venv/lib pixelfleet/{,*/} || true
 }
 
 install_torch() {
-  if [[ $1 == default ]]; then
-    pip_install "torch===$TORCH" # With ==, a CPU build would do too.
-  else
-    # A mirror that pip is set up with comes before PyTorch's own index.
-    pip_install "torch==$TORCH+$1" 2>/dev/null ||
-      pip_install "torch==$TORCH+$1" --extra-index-url "https://download.pytorch.org/whl/$1"
-  fi
+  case $1 in
+  default) install_packages "torch===$TORCH" ;; # With ==, a CPU build would do too.
+  cu126) install_packages --torch-backend cu126 "torch==$LAST_TORCH_FOR_CU126+cu126" ;;
+  cpu)
+    install_packages --torch-backend cpu "torch==$TORCH+cpu" 2>/dev/null || {
+      echo "PyTorch's own index gave no CPU build. PyPI's runs on a CPU too, but takes 5 GB"
+      install_torch default
+    }
+    ;;
+  *)
+    echo "TORCH_BUILD must be cpu, cu126 or default" >&2
+    exit 2
+    ;;
+  esac
 }
 
 missing=()
@@ -101,12 +96,13 @@ if ((${#missing[@]})); then
 fi
 
 build=${TORCH_BUILD:-$(torch_build)}
-wanted="$PWD $build $EXTRAS $(cat pyproject.toml constraints.txt scripts/setup.sh | sha256sum)"
+wanted="$PWD $build $EXTRAS $(cat .python-version pyproject.toml constraints.txt scripts/setup.sh | sha256sum)"
 if [[ $(cat .venv/installed 2>/dev/null) != "$wanted" ]]; then
-  [[ -x .venv/bin/pip ]] || make_venv
+  install_uv
+  make_venv
   echo "Installing torch $TORCH ($build build) and pixelfleet into .venv"
   install_torch "$build"
-  pip_install --editable ".${EXTRAS:+[$EXTRAS]}"
+  install_packages --editable ".${EXTRAS:+[$EXTRAS]}"
   compile_modules
   echo "$wanted" >.venv/installed
 fi

@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import torch
 from support import INLINE_RUN, assert_same_run, flags
 
 import pixelfleet
@@ -23,6 +24,7 @@ EXPERIMENT = {name: value for name, value in INLINE_RUN.items() if name not in (
 }
 FLAGS = flags(EXPERIMENT | {"checkpoint_seconds": 1, "wandb": "offline"})
 _SEALED = "PIXELFLEET_REHEARSAL_IS_SEALED"
+_OWN_SETTINGS = ("PIP_", "UV_", "WANDB_", "RAY_")
 _STARTED = time.monotonic()
 
 
@@ -47,17 +49,16 @@ def seal(programs, fetch=lambda: None):
     if not WHEELS.exists():
         say("Fetching wheels")
         fetching = WHEELS.with_suffix(".part")
-        pip = [sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", fetching]
-        run(*pip, "setuptools", "--requirement", CHECKOUT / "constraints.txt")
-        cpu_torch = "torch==2.13.0+cpu"
-        if run(*pip, cpu_torch, check=False).returncode:
-            run(*pip, cpu_torch, "--index-url", "https://download.pytorch.org/whl/cpu")
+        pip, pins = [sys.executable, "-m", "pip", "wheel", "--wheel-dir", fetching], CHECKOUT / "constraints.txt"
+        run(*pip, "--no-deps", "--requirement", pins)
+        # PyPI's build, which scripts/setup.sh takes when PyTorch's own index is out of reach.
+        run(*pip, "--constraint", pins, f"torch==={torch.__version__.partition('+')[0]}")
         fetching.rename(WHEELS)
     fetch()
     namespaces = ["unshare", "--net", "--pid", "--mount", "--fork", "--mount-proc", "--kill-child"]
     # The shell stays as process 1, to reap orphans.
     script = ["bash", "-c", '"$@"; exit $?', "rehearsal", sys.executable, "-u", *sys.argv]
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(("PIP_", "WANDB_", "RAY_"))}
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(_OWN_SETTINGS)}
     os.execvpe("unshare", [*namespaces, *script], environment | {_SEALED: "1"})
 
 

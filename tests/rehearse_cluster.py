@@ -38,6 +38,7 @@ class Machine:
         for name, text in {
             ".ssh/authorized_keys": (folder / "key.pub").read_text(),
             ".config/pip/pip.conf": "[global]\nno-index = true\nfind-links = /run/wheels\n",
+            ".config/uv/uv.toml": 'no-index = true\nfind-links = ["/run/wheels"]\n',
             ".bashrc": "",
         }.items():
             (self.home / name).parent.mkdir(parents=True, exist_ok=True)

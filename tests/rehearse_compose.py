@@ -3,8 +3,10 @@
 import contextlib
 import json
 import os
+import platform
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -14,12 +16,12 @@ from support import wait_until
 
 from pixelfleet.run_folder import RunFolder
 
-DEBIAN = CACHE / "debian"
+DEBIAN = CACHE / f"debian-{platform.python_version()}"
 OWNER = 1234
 
 
 def make_debian():
-    """Stands in for debian:bookworm-slim, with the packages that the build will ask for in a repository of its own."""
+    """Stands in for python:3.14-slim, with this Python, and the build's packages in a repository of its own."""
     if DEBIAN.exists():
         return
     say("Fetching Debian")
@@ -28,12 +30,15 @@ def make_debian():
     run("unshare", "--mount", "debootstrap", "--variant=minbase", "bookworm", root)
     run("chroot", root, "apt-get", "clean")
     run("chroot", root, "apt-get", "update")
-    wanted = ["ca-certificates", "redis-server", "libosmesa6", "python3.11", "python3.11-venv"]
+    wanted = ["redis-server", "libosmesa6"]
     run("chroot", root, "apt-get", "install", "--download-only", "-y", "--no-install-recommends", *wanted)
     (root / "var/cache/apt/archives").rename(root / "debs")
     (root / "debs/Packages").write_text(run("apt-ftparchive", "packages", ".", cwd=root / "debs").stdout)
     (root / "etc/apt/sources.list").write_text("deb [trusted=yes] file:/debs ./\n")
     (root / "etc/pip.conf").write_text("[global]\nno-index = true\nfind-links = /wheels\n")
+    (root / "etc/uv").mkdir()
+    (root / "etc/uv/uv.toml").write_text('no-index = true\nfind-links = ["/wheels"]\n')
+    run("cp", "-a", f"{sys.base_prefix}/.", root / "usr/local")
     root.rename(DEBIAN)
 
 
@@ -50,7 +55,7 @@ def start_engine(folder):
     wait_until(lambda: run("docker", "info", check=False).returncode == 0, seconds=60)
     tar = ["tar", "-c", "-C", DEBIAN, ".", "-C", CACHE, f"--transform=s/^{WHEELS.name}/wheels/", WHEELS.name]
     with subprocess.Popen(tar, stdout=subprocess.PIPE) as packing:
-        run("docker", "import", "-", "debian:bookworm-slim", stdin=packing.stdout)
+        run("docker", "import", "-", "python:3.14-slim", stdin=packing.stdout)
     return engine
 
 

@@ -13,8 +13,10 @@ def rehearse(folder):
     author = ["-c", "user.name=rehearsal", "-c", "user.email=rehearsal@localhost"]
     for step in (["init"], ["add", "."], [*author, "commit", "--message", "All of it"]):
         run("git", *step, cwd=clone)
-    os.environ |= {"PIP_CONFIG_FILE": os.devnull, "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(WHEELS)}
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, clone)
+    os.environ |= {"UV_OFFLINE": "1", "UV_FIND_LINKS": str(WHEELS), "UV_CACHE_DIR": str(folder / "cache")}
+    uv, excluded = Path(sys.executable).with_name("uv"), folder / "excluded.txt"
+    excluded.write_text("labmaze")
+    run(uv, "build", "--wheel", "--out-dir", folder, clone)
     for own in ("common", "learner", "actors", "replay_service"):
         (work / own).mkdir(parents=True)
         (work / own / "__init__.py").write_text("raise SystemExit('the package of the user was imported')")
@@ -22,7 +24,7 @@ def rehearse(folder):
     sources = {"wheel": next(folder.glob("pixelfleet-*.whl")), "git": f"git+{clone.as_uri()}"}
     for name, source in sources.items():
         run(sys.executable, "-m", "venv", folder / name)
-        run(folder / name / "bin/pip", "install", "--no-compile", source)
+        run(uv, "pip", "install", "--python", folder / name, "--excludes", excluded, source, cwd=folder)
     clone.rename(folder / "gone")
     # `python -m` puts the working folder first on the path, for Ray's workers too.
     commands = {"wheel": [folder / "wheel/bin/pixelfleet"], "git": [folder / "git/bin/python", "-m", "pixelfleet"]}

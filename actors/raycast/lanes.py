@@ -6,7 +6,7 @@ Operators broadcast as NumPy's do, from a number to `Lanes` to `Vec`. LLVM maps 
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -17,9 +17,9 @@ from numba.extending import intrinsic, lower_builtin, make_attribute_wrapper, mo
 WIDTH = 16
 
 # Names for annotations: these values exist only inside compiled code.
-Lanes: TypeAlias = Any
-Mask: TypeAlias = Any
-Vec: TypeAlias = Any
+type Lanes = Any
+type Mask = Any
+type Vec = Any
 
 _INT = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)

@@ -1,7 +1,5 @@
 """OpenGL's fixed-function lighting, in MuJoCo's passes."""
 
-from typing import TypeAlias
-
 import numpy as np
 
 from pixelfleet.actors.raycast.facets import Facet, corner_weights
@@ -22,7 +20,7 @@ from pixelfleet.actors.raycast.stage import Stage
 from pixelfleet.actors.raycast.views import FIRST_LIGHT_VIEW
 
 # A direction for each corner of a facet. A number for each goes in a Vec, so that the CPU overlaps the three.
-_Corners: TypeAlias = tuple[Vec, Vec, Vec]
+type _Corners = tuple[Vec, Vec, Vec]
 
 
 @inlined

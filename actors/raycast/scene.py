@@ -1,12 +1,12 @@
 """What MuJoCo wants drawn, as arrays that compiled code can read."""
 
 import ctypes
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
 
-Record: TypeAlias = Any  # one element of a structured array; compiled code reads its fields as attributes
+type Record = Any  # one element of a structured array; compiled code reads its fields as attributes
 
 PLANE = int(mujoco.mjtGeom.mjGEOM_PLANE)
 SPHERE = int(mujoco.mjtGeom.mjGEOM_SPHERE)

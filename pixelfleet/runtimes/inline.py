@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import TypeVar
 
 from pixelfleet.actors.actor import Actor
 from pixelfleet.actors.evaluator import Evaluation, Evaluator
@@ -10,10 +9,8 @@ from pixelfleet.planning import Plan
 from pixelfleet.replay_service.episodes import Episode
 from pixelfleet.replay_service.service import MemoryStore, ReplayService
 
-Result = TypeVar("Result")
 
-
-def at_once(work: Callable[[int], Result]) -> Callable[[int], Future[Result]]:
+def at_once[Result](work: Callable[[int], Result]) -> Callable[[int], Future[Result]]:
     def call(number: int) -> Future[Result]:
         future: Future[Result] = Future()
         future.set_result(work(number))

@@ -52,7 +52,7 @@ class Attempt:
                     return news.exit_code, last_line
                 if stop.is_set() and not told_to_stop:
                     told_to_stop = True
-                    self._ask("signal", signal.SIGTERM)
+                    self._ask("send_signal", signal.SIGTERM)
                 time.sleep(_SECONDS_BETWEEN_NEWS)
 
     def _start(self) -> None:
@@ -82,11 +82,11 @@ class Attempt:
 
     def _copy_back(self) -> None:
         # Held still, the folder is as after a kill, from which a run can always go on.
-        self._ask("signal", signal.SIGSTOP)
+        self._ask("send_signal", signal.SIGSTOP)
         now = self._ask("listing")
         copying.catch_up(self._folder.path, self._copied, now, lambda name: self._ask("read", name))
         self._copied = now
-        self._ask("signal", signal.SIGCONT)
+        self._ask("send_signal", signal.SIGCONT)
 
     def _ask(self, method: str, *arguments: Any) -> Any:
         return ray.get(getattr(self._slot, method).remote(*arguments), timeout=_ANSWER_SECONDS)

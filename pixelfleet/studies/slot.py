@@ -62,7 +62,7 @@ class Slot:
         checkpoints = sorted(path.name for path in self._folder.glob("checkpoints/[0-9]*"))
         return News(exit_code, self._log.read(), checkpoints, summary.read_bytes() if summary.is_file() else b"{}")
 
-    def signal(self, number: signal.Signals) -> None:
+    def send_signal(self, number: signal.Signals) -> None:
         self._process.send_signal(number)
 
     def listing(self) -> copying.Listing:
