@@ -50,7 +50,7 @@ def seal(programs, fetch=lambda: None):
         say("Fetching wheels")
         fetching = WHEELS.with_suffix(".part")
         pip, pins = [sys.executable, "-m", "pip", "wheel", "--wheel-dir", fetching], CHECKOUT / "constraints.txt"
-        run(*pip, "--no-deps", "--requirement", pins)
+        run(*pip, "--no-deps", "pip", "--requirement", pins)
         # PyPI's build, which scripts/setup.sh takes when PyTorch's own index is out of reach.
         run(*pip, "--constraint", pins, f"torch==={torch.__version__.partition('+')[0]}")
         fetching.rename(WHEELS)
