@@ -173,3 +173,15 @@ def test_an_update_moves_every_weight_of_the_encoder(name):
     Update(experiment, agent)(Phase.of(experiment, 1), *update_inputs(experiment))
 
     assert not any(map(torch.equal, before, agent.policy.encoder.parameters()))
+
+
+def test_a_frozen_encoder_stays_as_it_is_while_the_critic_learns(monkeypatch):
+    monkeypatch.setattr("patches.Patches", lambda channels, size: torch.nn.Conv2d(channels, 4, 5).requires_grad_(False))
+    experiment = tiny(encoder="patches:Patches")
+    agent = trained_looking_agent(experiment)
+    encoder, critic = ([weight.clone() for weight in net.parameters()] for net in (agent.policy.encoder, agent.critic))
+
+    Update(experiment, agent)(Phase.of(experiment, 1), *update_inputs(experiment))
+
+    assert all(map(torch.equal, encoder, agent.policy.encoder.parameters()))
+    assert not any(map(torch.equal, critic, agent.critic.parameters()))
