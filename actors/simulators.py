@@ -78,6 +78,7 @@ class _DmEnv(Simulator):
     """Draws with our renderer if the observation has no image and there is MuJoCo physics."""
 
     def __init__(self, env: Any, experiment: Experiment, size: int, remake: Callable[..., Any] | None = None) -> None:
+        suite.hide_numpys_warning()
         super().__init__(env, env.action_spec())
         self._experiment, self._size, self._remake = experiment, size, remake
         is_own = user_code.is_path(experiment.task)

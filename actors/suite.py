@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import warnings
 from typing import Any
 
 from dm_control import suite
@@ -15,6 +16,11 @@ _DOMAIN_AND_NAME = {"_".join(pair): pair for pair in suite.ALL_TASKS if pair[0] 
 TASKS = tuple(_DOMAIN_AND_NAME)
 BENCHMARKING = tuple("_".join(pair) for pair in suite.BENCHMARKING)
 EPISODE_FRAMES = 1000
+
+
+def hide_numpys_warning() -> None:
+    """dm_control's indexing makes NumPy warn, and importing its composer has every such warning printed."""
+    warnings.filterwarnings("ignore", "Setting the shape on a NumPy array", DeprecationWarning, "dm_control")
 
 
 @functools.cache
@@ -37,6 +43,7 @@ def load(task: str) -> Any:
         return suite.load(*_DOMAIN_AND_NAME[task], task_kwargs={"random": 0})
     from dm_control import manipulation
 
+    hide_numpys_warning()
     return manipulation.load(f"{task}_features", seed=0)
 
 

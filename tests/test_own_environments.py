@@ -67,6 +67,12 @@ def test_images_come_from_the_observation_the_render_method_or_the_physics(setti
     assert findings.reference.shape == (20, 20, 3)
 
 
+def test_a_manipulation_task_prints_no_warnings(recwarn):
+    pixelfleet.make_env("reach_site", image_size=20).reset()
+
+    assert not [each for each in recwarn if "dm_control" in each.filename]
+
+
 @pytest.mark.parametrize(
     ("settings", "said"),
     [
