@@ -4,12 +4,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pixelfleet.common import bfloat16, user_code
+from pixelfleet.common import bfloat16, cuda, user_code
 from pixelfleet.common.config import Experiment
 from pixelfleet.common.errors import UsageError
 
 # On a CPU a large batch goes through in slices, each of whose layers is still in the cache for the next.
 _CACHED_VALUES = 1_800_000
+# Triton's kernels hold a layer's weights in shared memory, and count in 32 bits.
+_FUSED_WIDTHS, _LONGEST_FUSED_STACK, _MOST_FUSED_VALUES = (16, 32), 7, 2**30
 
 
 class Encoder(nn.Module):
@@ -70,6 +72,27 @@ class _Convolutions(Encoder):
         return F.conv2d(hidden, weight, conv.bias.to(self.dtype), conv.stride, conv.padding)
 
 
+class _Fusable(_Convolutions):
+    """DrQ's convolutions, which on a GPU run as Triton's kernels and read the views as they are."""
+
+    def _is_fused(self, pixels: Tensor) -> bool:
+        return self.dtype == torch.bfloat16 and cuda.runs_on(pixels.device)
+
+    def prepare(self, views: Tensor) -> Tensor:
+        return views if self._is_fused(views) else super().prepare(views)
+
+    def _encode(self, pixels: Tensor) -> Tensor:
+        if not self._is_fused(pixels):
+            return super()._encode(pixels)
+        from pixelfleet.common.cuda.convolutions import convolve
+
+        first, *others = self.convs.parameters()
+        parameters = self._with_input_transform(first), *others
+        most = _MOST_FUSED_VALUES // (pixels.shape[1] ** 2 * max(first.shape[:2]))
+        parts = [convolve(part, self.offset, parameters).flatten(1) for part in pixels.split(most)]
+        return torch.cat(parts) if len(parts) > 1 else parts[0]
+
+
 class _Impala(_Convolutions):
     """Espeholt et al. 2018, figure 3: three stages of a convolution, a pooling and two residual blocks."""
 
@@ -117,6 +140,9 @@ def _build(experiment: Experiment, dtype: torch.dtype) -> Encoder:
     match experiment.encoder:
         case "drq" | "compact":
             layers = [(width, 3, stride, 0) for stride in experiment.conv_strides]
+            first, *others = experiment.conv_strides
+            if first == 2 and {*others} <= {1} and width in _FUSED_WIDTHS and experiment.stack <= _LONGEST_FUSED_STACK:
+                return _Fusable(experiment, dtype, layers)
         case "nature":  # Mnih et al. 2015
             layers = [(width, 8, 4, 0), (2 * width, 4, 2, 0), (2 * width, 3, 1, 0)]
         case "dreamer":  # Hafner et al. 2020

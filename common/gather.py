@@ -4,13 +4,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pixelfleet.common import kernels
+from pixelfleet.common import cuda, kernels
 
 BLACK = -1
 
 
 def gather_stacks(images: Tensor, stacks: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """`out[n, y, x, 3 * s + c] = images[stacks[n, s], rows[n, y], columns[n, x], c]`, or 0 on a BLACK line."""
+    if cuda.runs_on(images.device):
+        from pixelfleet.common.cuda import gather
+
+        return gather.gather_stacks(images, stacks, rows, columns)
     if images.device.type != "cpu" or torch.compiler.is_exporting():
         return gather_by_indexing(images, stacks, rows, columns)
     # Torch's indexing goes byte by byte on a CPU, and would cost more than the whole update.

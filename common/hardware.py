@@ -86,6 +86,17 @@ def torch_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
+@contextmanager
+def tensor_floats() -> Iterator[None]:
+    """A GPU's float32 products round their factors to TensorFloat-32, which has three bits more than bfloat16."""
+    before = torch.backends.cuda.matmul.fp32_precision
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
+    try:
+        yield
+    finally:
+        torch.backends.cuda.matmul.fp32_precision = before
+
+
 def keep_freed_memory() -> None:
     """Tells glibc to reuse freed memory. By default each large tensor is mapped anew, and faults in page by page."""
     trim_threshold, mmap_max = -1, -4

@@ -19,6 +19,12 @@ class Dense(nn.Linear):
 
     def forward(self, inputs: Tensor) -> Tensor:
         dtype = self.compute_dtype
+        if inputs.is_cuda and dtype == torch.bfloat16:
+            # On a GPU a cast costs as much as a small product, so float32 inputs go through in TensorFloat-32.
+            if inputs.dtype == torch.float32:
+                return super().forward(inputs)
+            # cuBLAS has only a slow kernel for a bias beside 50 outputs.
+            return F.linear(inputs.to(dtype), self.weight.to(dtype)) + self.bias
         return F.linear(inputs.to(dtype), self.weight.to(dtype), self.bias.to(dtype))
 
 

@@ -1,6 +1,6 @@
 """Torch's fused Adam, without `torch.optim.Adam`, whose upkeep costs more than a small network's step."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -45,11 +45,15 @@ class Adam:
         )
 
 
-def descend(loss: Tensor, *optimizers: Adam) -> None:
-    weights = [weight for optimizer in optimizers for weight in optimizer.moments]
-    # Naming the weights skips the critic's weight gradients in the actor's step.
-    for weight, gradient in zip(weights, torch.autograd.grad(loss, weights, allow_unused=True), strict=True):
-        is_laid_out_alike = gradient is None or gradient.stride() == weight.stride()
-        weight.grad = gradient if is_laid_out_alike else torch.empty_like(weight).copy_(gradient)
+def descend(loss: Tensor, *optimizers: Adam, slope: Tensor | None = None) -> None:
+    """With `slope`, that is the gradient with respect to `loss`, which need not be one number."""
+    find_gradients(loss, [weight for optimizer in optimizers for weight in optimizer.moments], slope)
     for optimizer in optimizers:
         optimizer.step()
+
+
+def find_gradients(loss: Tensor, leaves: Sequence[Tensor], slope: Tensor | None = None) -> None:
+    # Naming the weights skips the critic's weight gradients in the actor's step.
+    for leaf, gradient in zip(leaves, torch.autograd.grad(loss, leaves, slope, allow_unused=True), strict=True):
+        is_laid_out_alike = gradient is None or gradient.stride() == leaf.stride()
+        leaf.grad = gradient if is_laid_out_alike else torch.empty_like(leaf).copy_(gradient)

@@ -38,8 +38,9 @@ class Agent(nn.Module):
         self.log_temperature = nn.Parameter(torch.tensor(math.log(experiment.initial_temperature)))
         self.to(device)
 
-        with_critic = nn.ModuleList([self.policy.encoder, self.critic, self.predictions])
-        self.critic_optimizer = Adam(with_critic.parameters(), experiment.learning_rate)
+        self.encoder_optimizer = Adam(self.policy.encoder.parameters(), experiment.learning_rate)
+        heads = nn.ModuleList([self.critic, self.predictions])
+        self.critic_optimizer = Adam(heads.parameters(), experiment.learning_rate)
         self.actor_optimizers = [Adam(self.policy.actor.parameters(), experiment.learning_rate)]
         if experiment.algorithm == "sac":
             rate, beta1 = experiment.temperature_learning_rate, experiment.temperature_beta1
@@ -63,7 +64,8 @@ class Agent(nn.Module):
     def tensors(self) -> dict[str, Tensor]:
         """The whole state, as the live tensors."""
         state = self.state_dict()
-        moments = ChainMap(*(optimizer.moments for optimizer in (self.critic_optimizer, *self.actor_optimizers)))
+        optimizers = self.encoder_optimizer, self.critic_optimizer, *self.actor_optimizers
+        moments = ChainMap(*(optimizer.moments for optimizer in optimizers))
         for name, parameter in self.named_parameters():
             state |= {f"adam.{name}.{key}": value for key, value in moments.get(parameter, {}).items()}
         return state

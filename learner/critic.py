@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pixelfleet.common.config import Experiment
+from pixelfleet.common.cuda import streams
 from pixelfleet.common.networks import mlp, own_projection
 
 # The bins reach this share beyond what rewards can add up to, which leaves room for SAC's entropy bonus.
@@ -51,7 +52,11 @@ class Critic(nn.Module):
 
     def outputs(self, features: Tensor, action: Tensor) -> Tensor:
         joined = torch.cat([features, action], 1)
-        return torch.stack([twin(joined) for twin in self.twins])
+        beside = streams.fork(joined.device, "twin")
+        first = self.twins[0](joined)
+        with beside:
+            second = self.twins[1](joined)
+        return torch.stack([first, second])
 
     def values(self, outputs: Tensor) -> Tensor:
         return self.bins.mean(outputs) if self.bins else outputs.squeeze(-1)

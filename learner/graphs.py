@@ -41,15 +41,20 @@ def fastest(update: Update, experiment: Experiment, device: torch.device) -> "Up
     return GraphedUpdate(update, device, tape.record, 0) if is_small and is_plain else update
 
 
+@functools.cache
+def _capturing_stream(device: int) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
 def capture_on_cuda(work: Step) -> Step:
-    side_stream = torch.cuda.Stream()
+    side_stream = _capturing_stream(torch.cuda.current_device())
     side_stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side_stream):
         for _ in range(_WARM_UPS):
             work()
     torch.cuda.current_stream().wait_stream(side_stream)
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+    with torch.cuda.graph(graph, stream=side_stream, capture_error_mode="thread_local"):
         report = work()
 
     def replay() -> Report:
@@ -76,9 +81,13 @@ class GraphedUpdate:
         if not self._inputs:
             # A ring that is on the device already is read where it lies.
             self._inputs = [images.to(self._device), *(part.to(self._device, copy=True) for part in (*batch, *draws))]
+        by_type = defaultdict(list)
         for fixed, new in zip(self._inputs, (images, *batch, *draws), strict=True):
-            if fixed is not new:
-                fixed.copy_(new, non_blocking=True)
+            if fixed is not new and new.numel():
+                by_type[new.dtype].append((fixed, new))
+        for pairs in by_type.values():  # One kernel for each.
+            targets, sources = zip(*pairs, strict=True)
+            torch._foreach_copy_(targets, sources, non_blocking=True)
         if not self.eager_because and self._checks[phase] < _CHECKED_USES:
             self._checks[phase] += 1
             self.eager_because = self._find_fault(phase)

@@ -1,15 +1,17 @@
 """One update, the same on a CPU and on CUDA. Its shapes are fixed, and it reads nothing back to the host."""
 
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from pixelfleet.common import distributions
+from pixelfleet.common import distributions, hardware
 from pixelfleet.common.config import Experiment
+from pixelfleet.common.cuda import streams
 from pixelfleet.common.views import Viewer
 from pixelfleet.learner import losses, trimming
-from pixelfleet.learner.adam import descend
+from pixelfleet.learner.adam import descend, find_gradients
 from pixelfleet.learner.agent import Agent
 from pixelfleet.learner.augmentations import Effects
 from pixelfleet.learner.draws import Draws
@@ -41,28 +43,48 @@ class Update:
         self._encoder, self._actor = agent.policy.encoder, agent.policy.actor
 
     def __call__(self, phase: Phase, images: Tensor, batch: Batch, draws: Draws) -> Report:
-        experiment, agent = self._experiment, self.agent
-        report: Report = {}
-        augmented = None
-        if experiment.reward_scale != 1:
-            batch = batch._replace(reward=experiment.reward_scale * batch.reward)
-        if phase.trims:
-            middle, report = self._rank(images, batch)
-            batch, draws, augmented = self._trim(middle, batch, draws)
-        samples = len(batch.stack)
+        with hardware.tensor_floats() if self._experiment.precision == "bfloat16" else nullcontext():
+            report: Report = {}
+            augmented = None
+            if self._experiment.reward_scale != 1:
+                batch = batch._replace(reward=self._experiment.reward_scale * batch.reward)
+            if phase.trims:
+                middle, report = self._rank(images, batch)
+                batch, draws, augmented = self._trim(middle, batch, draws)
+            # A trimming update has reported the Q-values of its whole batch already.
+            return self._learn(phase, images, batch, draws, augmented) | report
 
-        next_pixels = self._pixels(images, batch.next_stack, draws.next_offsets, draws.next_numbers, augmented)
-        target, next_features = self._target(next_pixels, batch, draws.next_noise)
+    def _learn(self, phase: Phase, images: Tensor, batch: Batch, draws: Draws, augmented: Tensor | None) -> Report:
+        """On a GPU, the small networks work beside the encoder wherever they need not wait for it."""
+        agent, samples = self.agent, len(batch.stack)
+        with torch.no_grad():
+            next_pixels = self._pixels(images, batch.next_stack, draws.next_offsets, draws.next_numbers, augmented)
+            for_actor = self._encoder(next_pixels)
+            for_critic = for_actor if agent.target_encoder is None else agent.target_encoder(next_pixels)
+
+        beside = streams.fork(images.device, "heads")
         pixels = self._pixels(images, batch.stack, draws.offsets, draws.numbers, augmented)
         encoded = self._encoder(pixels)
-        # A trimming update has reported the Q-values of its whole batch already.
-        report = self._move_critic(encoded, batch, target, next_features) | report
+        cut = encoded.detach().requires_grad_()
+        features = agent.critic.projection(cut)
+        outputs = agent.critic.outputs(features, batch.action.repeat(self._experiment.critic_views, 1))
+        with beside:
+            target, next_features = self._target(for_actor, for_critic, batch, draws.next_noise)
+        loss, report = self._critic_loss(features, outputs, batch, target, next_features)
+        find_gradients(loss, [cut, *agent.critic_optimizer.moments])
 
-        if phase.moves_actor:
+        beside = streams.fork(images.device, "heads")
+        if encoded.requires_grad:  # A user's encoder may be frozen.
+            descend(encoded, agent.encoder_optimizer, slope=cut.grad)
+        reuses = self._experiment.actor_features == "reused"
+        with beside:
+            agent.critic_optimizer.step()
+            if phase.moves_actor and reuses:
+                report |= self._move_actor(encoded.detach()[:samples], draws.noise)
+        if phase.moves_actor and not reuses:
             with torch.no_grad():
-                reuse = experiment.actor_features == "reused"
-                first_view = encoded.detach()[:samples] if reuse else self._encoder(pixels[:samples])
-            report |= self._move_actor(first_view, draws.noise)
+                fresh = self._encoder(pixels[:samples])
+            report |= self._move_actor(fresh, draws.noise)
         if phase.moves_target:
             agent.move_target()
         return report
@@ -113,33 +135,32 @@ class Update:
         return batch, draws._replace(offsets=offsets, next_offsets=next_offsets), augmented
 
     @torch.no_grad()
-    def _target(self, pixels: Tensor, batch: Batch, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """With the features of the next observation's first view."""
-        agent, critic = self.agent, self.agent.target_critic
-        encoded = self._encoder(pixels)
-        action, log_prob = self._act(encoded, _by_view(noise))
-        if agent.target_encoder is not None:
-            encoded = agent.target_encoder(pixels)
+    def _target(self, for_actor: Tensor, for_critic: Tensor, batch: Batch, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """From the next observation as each encodes it. With the features of its first view."""
+        critic = self.agent.target_critic
+        action, log_prob = self._act(for_actor, _by_view(noise))
         shape = (self._experiment.target_views, len(batch.stack))
-        features = critic.projection(encoded)
+        features = critic.projection(for_critic)
         next_q = self._of_twins(critic.values(critic.outputs(features, action))).view(shape)
         target = losses.td_target(batch.reward, batch.discount, next_q, self._entropy_bonus(log_prob).view(shape))
         return target, features[: len(target)]
 
-    def _move_critic(self, encoded: Tensor, batch: Batch, target: Tensor, next_features: Tensor) -> Report:
+    def _critic_loss(
+        self, features: Tensor, outputs: Tensor, batch: Batch, target: Tensor, next_features: Tensor
+    ) -> tuple[Tensor, Report]:
         agent, critic = self.agent, self.agent.critic
         shape = (self._experiment.critic_views, len(target))
-        features = critic.projection(encoded)
-        outputs = critic.outputs(features, batch.action.repeat(shape[0], 1)).unflatten(1, shape)
-        q = critic.values(outputs)
+        outputs = outputs.unflatten(1, shape)
+        # With bins, the Q-values and their error are only reported.
+        q = critic.values(outputs.detach() if critic.bins else outputs)
         error = losses.critic_loss(q, target)
         if critic.bins:
             loss = losses.binned_critic_loss(outputs, critic.bins.histogram(target))
         else:
             loss = agent.critic_scaling(error)
         extra_losses, report = agent.predictions(features.unflatten(0, shape), next_features, batch)
-        descend(sum(extra_losses, loss), agent.critic_optimizer)
-        return {"q": q[:, 0].detach(), "critic_loss": error.detach(), "target": target.mean()} | report
+        report = {"q": q[:, 0].detach(), "critic_loss": error.detach(), "target": target.mean()} | report
+        return sum(extra_losses, loss), report
 
     def _move_actor(self, encoded: Tensor, noise: Tensor) -> Report:
         agent = self.agent

@@ -9,7 +9,7 @@ from importlib import metadata
 import torch
 from packaging.requirements import Requirement
 
-from pixelfleet.common import hardware
+from pixelfleet.common import cuda, hardware
 from pixelfleet.common.errors import RunError
 
 _SHARED_MEMORY_BYTES = 110 * 2**20
@@ -31,9 +31,11 @@ def _device() -> str:
     if device.type == "cpu" and shutil.which("nvidia-smi") and torch.version.cuda is None:
         raise RunError("there is an NVIDIA driver, but this torch is a CPU build")
     torch.nn.Conv2d(3, 4, 3, device=device)(torch.ones(1, 3, 8, 8, device=device)).sum().item()
-    facts = hardware.describe(device)
+    facts, precision = hardware.describe(device), hardware.fastest_precision(device)
+    if device.type == "cuda" and precision == "bfloat16" and not cuda.runs_on(device):
+        raise RunError("Triton's kernels do not run; they need gcc and Python's headers")
     return (
-        f"{facts.get('gpu', facts['processor'])} in {hardware.fastest_precision(device)}; "
+        f"{facts.get('gpu', facts['processor'])} in {precision}; "
         f"{facts['cores']} cores, {hardware.free_memory() / 1e9:.1f} GB of memory free"
     )
 

@@ -14,7 +14,7 @@ if ! sees_gpu $python; then
 fi
 
 status=0 # Every part runs, so that one visit to a GPU shows all that is wrong.
-"$python" -m pytest -q tests/test_cuda.py || status=1
+"$python" -m pytest -q tests/test_cuda.py tests/test_cuda_kernels.py || status=1
 for settings in "--preset drq" "--preset drqv2" "--preset drq --trim soft" "--preset drq --trim soft --trimmed drop"; do
   # shellcheck disable=SC2086
   "$python" -m pixelfleet bench learner $settings --device cuda --seconds 5 --json || status=1

@@ -64,6 +64,18 @@ torch_build() {
 
 install_packages() { .uv/bin/uv pip install --quiet --python .venv --constraints constraints.txt "$@"; }
 
+# Triton builds its launchers with a C compiler and Python's headers.
+install_build_tools() {
+  local python include
+  python=python$(<.python-version)
+  include=$(.venv/bin/python -c 'import sysconfig; print(sysconfig.get_path("include"))')
+  {
+    { has gcc || install_system gcc gcc; } &&
+      { [[ -f /usr/include/stdlib.h ]] || install_system libc6-dev glibc-devel; } &&
+      { [[ -f $include/Python.h ]] || install_system "$python-dev" "$python-devel"; }
+  } || echo "The GPU will be faster with these system packages: sudo apt-get install gcc $python-dev" >&2
+}
+
 # uv would compile the libraries' tests too. A few files are written for other Pythons, and fail.
 compile_modules() {
   .venv/bin/python -W ignore -m compileall -qq -j 0 -x '/tests/' .venv/lib pixelfleet/{,*/} || true
@@ -102,6 +114,7 @@ if [[ $(cat .venv/installed 2>/dev/null) != "$wanted" ]]; then
   make_venv
   echo "Installing torch $TORCH ($build build) and pixelfleet into .venv"
   install_torch "$build"
+  [[ $build == cpu ]] || install_build_tools
   install_packages --editable ".${EXTRAS:+[$EXTRAS]}"
   compile_modules
   echo "$wanted" >.venv/installed

@@ -34,6 +34,8 @@ TINY_RUN = TINY_NETWORKS | {
     "eval_episodes": 2,
     "wandb": "off",
 }
+# On a GPU in bfloat16, this one runs as Triton's kernels.
+FUSED_ENCODER = {"encoder": "drq", "conv_channels": 16}
 # Rounds of the same size, with one process less to start.
 ONE_ACTOR = {"actors": 1, "envs_per_actor": 2}
 INLINE_RUN = TINY_RUN | {"runtime": "inline", "trim": "soft", "replay_steps": 30, "log_every": 600}

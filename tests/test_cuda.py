@@ -1,15 +1,27 @@
 """What only a GPU can show. `make gpu-check` runs these."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
-from support import ACTIONS, TINY_RUN, curve_of, tiny
+from support import (
+    ACTIONS,
+    FUSED_ENCODER,
+    TINY_RUN,
+    assert_same_run,
+    curve_of,
+    tiny,
+    trained_looking_agent,
+    update_inputs,
+)
 from test_graphs import CASES, eager_and_graphed
 from test_ring import counting_rounds
 
 import pixelfleet
 from pixelfleet.learner.graphs import capture_on_cuda
 from pixelfleet.learner.learner import Learner
+from pixelfleet.learner.update import Phase, Update
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -30,8 +42,30 @@ def test_graphs_equal_eager_updates(case):
     torch.testing.assert_close(eager, graphed, rtol=1e-3, atol=1e-5)
 
 
+def one_update(experiment, device):
+    """Its report, and each network's gradient."""
+    agent, (images, *tuples) = trained_looking_agent(experiment, device), update_inputs(experiment)
+    moved = [type(columns)(*(column.to(device) for column in columns)) for columns in tuples]
+    report = Update(experiment, agent)(Phase.of(experiment, 1), images.to(device), *moved)
+    networks = agent.policy.encoder, agent.critic, agent.policy.actor
+    gradients = [torch.cat([weight.grad.flatten().cpu() for weight in each.parameters()]) for each in networks]
+    return {name: value.mean().item() for name, value in report.items()}, gradients
+
+
+@pytest.mark.parametrize("preset", ["drq", "qtrim", "drqv2", "compact"])
+def test_bfloat16_stays_close_to_the_cpus_float32(preset):
+    settings = {"batch_size": 64, "hidden": 64, "conv_channels": 32, "learning_rate": 1e-12}
+    expected, exact = one_update(tiny(preset, **settings), "cpu")
+
+    report, gradients = one_update(tiny(preset, precision="bfloat16", **settings), "cuda")
+
+    assert report == pytest.approx(expected, rel=0.02, abs=0.005)
+    for found, true in zip(gradients, exact, strict=True):
+        assert (found - true).norm() < 0.15 * true.norm()
+
+
 def first_round(device, **settings):
-    experiment = tiny(random_steps=0, updates_per_step=0.1, frames=2000, precision="float32", **settings)
+    experiment = tiny(**{"random_steps": 0, "updates_per_step": 0.1, "frames": 2000} | settings)
     learner = Learner(experiment, ACTIONS, 4, torch.device(device))
     learner.ring.add(counting_rounds(experiment, (4, 9), 1)[1][0])
     return learner, learner.train(0)
@@ -46,6 +80,21 @@ def test_each_replay_meets_fresh_draws_and_they_are_the_cpus():
     for name in ("critic_loss", "entropy"):
         assert len(np.unique(report[name])) == len(report[name]) > 10
         np.testing.assert_allclose(report[name], on_cpu[name], rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("preset", ["drq", "drqv2", "compact"])
+def test_work_side_by_side_gives_the_bits_of_work_in_turn(preset, monkeypatch):
+    settings = {"preset": preset, "precision": "bfloat16", "cuda_kernels": "deterministic", "updates_per_step": 0.5}
+    # Large enough for kernels to overlap.
+    settings |= {"image_size": 84, "conv_channels": 32, "features": 50, "hidden": 1024, "batch_size": 256}
+    forked, report = first_round("cuda:0", **settings)
+
+    monkeypatch.setattr("pixelfleet.common.cuda.streams.fork", lambda device, name: nullcontext())
+    in_turn, _ = first_round("cuda:0", **settings)
+
+    assert forked.update.eager_because is None
+    assert len(report["critic_loss"]) >= 10
+    torch.testing.assert_close(forked.agent.tensors(), in_turn.agent.tensors(), rtol=0, atol=0)
 
 
 def test_a_ring_in_host_memory_trains_alike(monkeypatch):
@@ -74,3 +123,15 @@ def test_the_gpus_use_is_logged(tmp_path):
 
     assert all(0 <= share <= 1 for _, share in curve_of(tmp_path, "device/utilization"))
     assert curve_of(tmp_path, "device/memory_mb")[-1][1] > 1
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_deterministic_kernels_give_the_same_bits_after_a_resume(precision, tmp_path):
+    settings = SETTINGS | {"cuda_kernels": "deterministic", "precision": precision} | FUSED_ENCODER
+    whole = pixelfleet.train(**settings | {"run_dir": tmp_path / "whole", "frames": 2100})
+    pixelfleet.train(**settings | {"run_dir": tmp_path / "parts", "frames": 1200})
+
+    parts = pixelfleet.train(**settings | {"run_dir": tmp_path / "parts", "frames": 2100})
+
+    assert whole["bit_exact"]
+    assert_same_run(parts, whole)

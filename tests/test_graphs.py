@@ -40,7 +40,7 @@ def eager_and_graphed(experiment, device, capture):
 
 @pytest.mark.parametrize("case", CASES)
 def test_update_replayed_from_a_tape_equals_the_eager_one(case, monkeypatch):
-    monkeypatch.setattr("pixelfleet.common.views.gather_stacks", gather_by_indexing)  # As on CUDA.
+    monkeypatch.setattr("pixelfleet.common.views.gather_stacks", gather_by_indexing)  # As on CUDA without Triton.
 
     eager, graphed, eager_because = eager_and_graphed(tiny(**CASES[case]), "cpu", tape.record)
 
