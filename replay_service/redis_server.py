@@ -7,6 +7,7 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from pixelfleet.common.errors import RunError, UsageError
 from pixelfleet.common.scratch import open_scratch
@@ -21,6 +22,12 @@ def find_executable() -> str | None:
 def _free_port(host: str) -> int:
     with socket.create_server((host, 0)) as probe:
         return probe.getsockname()[1]
+
+
+def _listens(path: Path) -> bool:
+    # The file appears a moment before connections are taken.
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(path)) == 0
 
 
 @contextmanager
@@ -59,7 +66,7 @@ def own_server(host: str | None = None) -> Iterator[str]:
             with server.stdin:
                 server.stdin.write(settings.encode())
             deadline = time.monotonic() + _START_SECONDS
-            while not path.exists():
+            while not _listens(path):
                 if server.poll() is not None or time.monotonic() > deadline:
                     said = " ".join(log.read_text().replace(password, "...").split())
                     raise RunError(f"{executable} did not start: {said[-300:]}")

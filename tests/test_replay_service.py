@@ -160,6 +160,16 @@ def test_own_server_is_closed_to_others_and_ends_with_the_run():
     assert not process.is_running()
 
 
+def test_own_server_is_not_ready_while_its_socket_is_only_a_file(tmp_path, monkeypatch):
+    slow = tmp_path / "redis-server"
+    slow.write_text(f"#!/bin/sh\ntouch redis.sock\nsleep 0.3\nexec {redis_server.find_executable()} -\n")
+    slow.chmod(0o700)
+    monkeypatch.setattr(redis_server, "find_executable", lambda: str(slow))
+
+    with redis_server.own_server() as url:
+        assert redis.Redis.from_url(url).ping()
+
+
 def test_own_server_dies_with_a_killed_run():
     script = """
 import redis
